@@ -1,0 +1,167 @@
+// libtokendraw.so: samples logits that are already on the GPU, on the caller's stream, with the
+// tokens that the server would give.
+//
+//   tokendraw_options options = {.struct_size = sizeof options, .max_outputs = 256};
+//   tokendraw_sampler* sampler;
+//   if (tokendraw_create(&options, &sampler)) puts(tokendraw_last_error());
+//
+//   tokendraw_params params = {.temperature = 1, .top_p = 0.9, .top_k = 50, .seed = 7};
+//   tokendraw_batch batch = {.struct_size = sizeof batch, .logits = logits,
+//                            .dtype = TOKENDRAW_BF16, .rows = 8, .vocab = 128256,
+//                            .params = &params, .num_params = 1, .tokens = tokens};
+//   tokendraw_sample(sampler, &batch, stream);
+//
+// A call enqueues one kernel and returns; host arrays may be reused at once. Calls on one sampler
+// may come from any thread. Later releases only append to structs that have a struct_size.
+#ifndef KERNELS_CAPI_TOKENDRAW_H_
+#define KERNELS_CAPI_TOKENDRAW_H_
+
+// NOLINTBEGIN: this header is C.
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// The numbers are those of the enums in sampler.proto, which also explains them.
+enum { TOKENDRAW_F32 = 1, TOKENDRAW_F16 = 2, TOKENDRAW_BF16 = 3 };
+enum {
+  TOKENDRAW_TOP_K_FIRST = 1,
+  TOKENDRAW_JOINT = 2,
+  TOKENDRAW_MIN_P_FIRST = 3,
+  TOKENDRAW_TEMPERATURE_LAST = 4,
+};
+enum { TOKENDRAW_RAW = 1, TOKENDRAW_ADJUSTED = 2, TOKENDRAW_TEMPERED = 3, TOKENDRAW_DRAWN = 4 };
+enum {
+  TOKENDRAW_NAN_LOGITS = 1,
+  TOKENDRAW_NO_CANDIDATES = 2,
+  TOKENDRAW_INVALID_PROBABILITY = 3,
+  TOKENDRAW_INVALID_INDEX = 4,
+  TOKENDRAW_INVALID_PARAMS = 5,
+};
+
+// Bits of tokendraw_batch.flags.
+enum {
+  TOKENDRAW_PROBABILITIES = 1,     // the rows are probabilities
+  TOKENDRAW_DEVICE_PARAMS = 2,     // `params` is device memory, read when the kernel runs
+  TOKENDRAW_DEVICE_INDICES = 4,    // likewise `indices`
+  TOKENDRAW_INT64_INDICES = 8,     // `indices` are int64_t, not int32_t
+  TOKENDRAW_STREAM_WORKSPACE = 16  // take this call's workspace from cudaMallocAsync
+};
+
+// How blocks share a row. Every form gives the same tokens.
+enum {
+  TOKENDRAW_FORM_AUTO = 0,
+  TOKENDRAW_FORM_CLUSTER = 1,
+  TOKENDRAW_FORM_COOPERATIVE = 2,
+  TOKENDRAW_FORM_ONE_BLOCK = 3,
+};
+
+// Zeroed parameters are greedy. To draw, set top_p too: 1 is off.
+typedef struct tokendraw_params {
+  double temperature;
+  double top_p;
+  double min_p;
+  int64_t top_k;
+  uint64_t seed;
+  uint64_t offset;
+  uint32_t stream;
+  int32_t filter_order;  // 0 is TOKENDRAW_TOP_K_FIRST
+} tokendraw_params;
+
+typedef struct tokendraw_ids {
+  const int32_t* ids;
+  size_t count;
+} tokendraw_ids;
+
+// One output's controls, all in host memory.
+typedef struct tokendraw_controls {
+  tokendraw_ids biased;  // each id at most once
+  const float* biases;   // one for each of `biased`
+  tokendraw_ids allowed;
+  tokendraw_ids banned;
+  tokendraw_ids prompt;
+  tokendraw_ids output;
+  float repetition_penalty;  // 1 is off
+  float frequency_penalty;
+  float presence_penalty;
+} tokendraw_controls;
+
+// Pointers are device memory unless said otherwise. Every result but `tokens` may be NULL. Of a
+// failed output only `tokens`, `reasons` and `probs` (zeros) are written.
+typedef struct tokendraw_batch {
+  size_t struct_size;
+  uint32_t flags;
+  int32_t dtype;
+  const void* logits;
+  int64_t rows;
+  int64_t vocab;
+  int64_t row_stride;   // in elements; 0 means vocab
+  const void* indices;  // NULL, or the row of each output; host memory by default
+  int64_t num_indices;
+  const tokendraw_params* params;      // host memory by default
+  int64_t num_params;                  // 1 (output i uses stream + i) or one per output
+  const tokendraw_controls* controls;  // host memory
+  int64_t num_controls;                // 0, 1 or one per output
+  const uint32_t* mask;                // [mask_rows, mask_words], as xgrammar writes it
+  int64_t mask_rows;                   // 1 or one per output
+  int64_t mask_words;
+  int64_t num_samples;  // 0 means 1
+
+  int32_t* tokens;   // [outputs, num_samples]; -1 where the output failed
+  int32_t* reasons;  // [outputs]; 0, or why the output failed
+  float* probs;      // [outputs, vocab]; renormalised over the kept set, 0 outside it
+
+  int32_t* kept_counts;  // [outputs]
+  float* kept_cutoffs;   // [outputs]
+  int32_t* kept_ids;     // [outputs, max_kept]; ascending, the first min(count, max_kept) written
+  float* kept_probs;     // likewise
+  int64_t max_kept;
+
+  int64_t logprob_kind;     // 0 for no log-probabilities
+  float* sampled_logprobs;  // [outputs, num_samples]
+  int32_t* ranks;           // [outputs, num_samples]
+  int32_t* top_ids;         // [outputs, top_n]; in no order, -1 where fewer tokens are possible
+  float* top_logprobs;      // [outputs, top_n]
+  int64_t top_n;            // at most vocab
+  const int32_t* requested_ids;  // [num_requested]; an id outside the vocabulary scores NaN
+  float* requested_logprobs;     // [outputs, num_requested]
+  int64_t num_requested;
+
+  void* workspace;  // NULL, or tokendraw_workspace_bytes() of the caller's, 16-byte aligned
+  size_t workspace_bytes;
+} tokendraw_batch;
+
+typedef struct tokendraw_options {
+  size_t struct_size;
+  int32_t device;
+  int32_t form;
+  int64_t max_outputs;  // for calls with host parameters or indices per output, or with controls
+  // Room for one call's controls: an output needs 0.375 bytes per token of the vocabulary and
+  // 8 per id in its lists.
+  size_t max_control_bytes;
+  int32_t no_workspace;  // nonzero: allocate none, because every call brings or borrows its own
+} tokendraw_options;
+
+typedef struct tokendraw_sampler tokendraw_sampler;
+
+// These return 0, or a gRPC status code with its text in tokendraw_last_error(). `stream` is a
+// cudaStream_t. While it captures a graph, nothing per output may come from host memory.
+int tokendraw_create(const tokendraw_options* options, tokendraw_sampler** sampler);
+int tokendraw_sample(tokendraw_sampler* sampler, const tokendraw_batch* batch, void* stream);
+// tokendraw_sample at temperature 0; `params` is not read.
+int tokendraw_argmax(tokendraw_sampler* sampler, const tokendraw_batch* batch, void* stream);
+
+size_t tokendraw_workspace_bytes(const tokendraw_sampler* sampler);
+// Waits for the calls that use the sampler's memory. Destroy graphs that captured it first.
+void tokendraw_destroy(tokendraw_sampler* sampler);
+// The calling thread's last failure; valid until its next one.
+const char* tokendraw_last_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+// NOLINTEND
+
+#endif  // KERNELS_CAPI_TOKENDRAW_H_

@@ -1,0 +1,5 @@
+version: v2
+lint:
+  use: [STANDARD]
+  # The service is named Sampler.
+  except: [SERVICE_SUFFIX]
