@@ -1,0 +1,1 @@
+"""The protobuf messages and the bare gRPC stub of the tokendraw.v1 API."""
