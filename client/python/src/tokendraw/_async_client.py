@@ -1,0 +1,186 @@
+"""The asyncio client."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import grpc
+import grpc.aio
+from grpc import StatusCode
+
+from tokendraw._buffers import Buffer
+from tokendraw._call import Call
+from tokendraw._channels import Channels
+from tokendraw._decode import result_of
+from tokendraw._duplex import AsyncDuplex, response_of
+from tokendraw._encode import Part
+from tokendraw._endpoint import Endpoint, size_header
+from tokendraw._errors import Error
+from tokendraw._logits import Array, Logits
+from tokendraw._options import Batch, Options
+from tokendraw._result import Result
+from tokendraw._retry import AttemptError, Retry
+from tokendraw._tls import Tls
+from tokendraw.v1 import sampler_pb2 as pb
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+T = TypeVar("T")
+Send = Callable[[Call], Awaitable[pb.SampleResponse]]
+
+
+class AsyncClient:
+    """Client for asyncio, with the same arguments. It belongs to the loop that first uses it."""
+
+    def __init__(
+        self,
+        address: str = "localhost:50051",
+        *,
+        timeout: float = 30.0,
+        connect_timeout: float = 10.0,
+        connections: int = 1,
+        tls: Tls | None = None,
+        shared_socket: str | os.PathLike[str] | None = None,
+        cuda_ipc: bool = False,
+    ) -> None:
+        self._endpoint = Endpoint(address, timeout, connect_timeout, shared_socket, cuda_ipc)
+        closing: set[asyncio.Task[None]] = set()
+
+        def discard(channel: Any) -> None:
+            task = asyncio.create_task(channel.close(grace=timeout))
+            closing.add(task)
+            task.add_done_callback(closing.discard)
+
+        self._channels = Channels(
+            grpc.aio, address, connections, self._endpoint.connect_timeout, tls, discard
+        )
+        self._leasing = asyncio.Lock()
+
+    async def sample(
+        self, logits: Array, *, timeout: float | None = None, **options: Unpack[Options]
+    ) -> Result:
+        """As Client.sample(). Leave the logits as they are until it returns."""
+        batch = Batch(Logits(logits), options)
+        calls = list(self._endpoint.calls(batch, timeout, self._channels.count))
+        if len(calls) == 1:
+            return result_of(batch, [await self._complete(calls[0], self._send)])
+        tasks = [asyncio.create_task(self._complete(call, self._send)) for call in calls]
+        try:
+            return result_of(batch, await asyncio.gather(*tasks))
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    def stream(self) -> AsyncStream:
+        """A stream for a decode loop, with several steps in flight."""
+        return AsyncStream(self)
+
+    async def shared_array(self, shape: int | Sequence[int], dtype: Any) -> Array:
+        """As Client.shared_array()."""
+        buffer, array = self._endpoint.shared.new_array(shape, dtype)
+        retry = self._endpoint.retry()
+        await self._persist(retry.delay_after, lambda: self._lease(buffer, retry))
+        return array
+
+    async def info(self, *, timeout: float | None = None) -> pb.GetInfoResponse:
+        """The server's version, backend, device and limits."""
+        retry = self._endpoint.retry(timeout)
+        info: pb.GetInfoResponse = await self._persist(
+            retry.delay_after, lambda: self._channels.next().info(b"", timeout=retry.remaining())
+        )
+        return info
+
+    async def close(self) -> None:
+        """Ends connections and leases. Calls in flight are cancelled."""
+        for channel in self._channels.shut():
+            await channel.close()
+        self._endpoint.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _send(self, call: Call) -> pb.SampleResponse:
+        await self._lease(call.buffer, call.retry)
+        payload = call.payload()
+        response: pb.SampleResponse = await self._channels.next().sample(
+            payload, timeout=call.retry.remaining(), metadata=size_header(payload)
+        )
+        return response
+
+    async def _lease(self, buffer: Buffer | None, retry: Retry) -> None:
+        if buffer is None or buffer.lease is not None:
+            return
+        async with self._leasing:
+            self._channels.check_open()
+            if buffer.lease is None:
+                shared = self._endpoint.shared
+                # Adopted on the loop's thread, so that no task writes while the pages change.
+                buffer.adopt(await asyncio.to_thread(shared.lease, buffer, retry.remaining()))
+
+    async def _complete(self, call: Call, send: Send) -> tuple[Part, pb.SampleResponse]:
+        try:
+            return call.part, await self._persist(call.delay_after, lambda: send(call))
+        finally:
+            call.finish()
+
+    async def _persist(
+        self, delay_after: Callable[[AttemptError], float], attempt: Callable[[], Awaitable[T]]
+    ) -> T:
+        while True:
+            try:
+                return await attempt()
+            except grpc.RpcError as error:
+                delay = delay_after(AttemptError.from_rpc(error))
+            except AttemptError as failure:
+                delay = delay_after(failure)
+            await asyncio.sleep(delay)
+
+
+class AsyncStream:
+    """Stream for asyncio: concurrent sample() calls are its steps in flight."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        self._client = client
+        self._duplex: AsyncDuplex | None = None
+        self._closed = False
+
+    async def sample(
+        self, logits: Array, *, timeout: float | None = None, **options: Unpack[Options]
+    ) -> Result:
+        """As AsyncClient.sample(), but never split."""
+        batch = Batch(Logits(logits), options)
+        (call,) = self._client._endpoint.calls(batch, timeout, most=1)
+        return result_of(batch, [await self._client._complete(call, self._send)])
+
+    async def close(self) -> None:
+        """Steps without a reply fail."""
+        self._closed = True
+        if self._duplex is not None:
+            await self._duplex.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _send(self, call: Call) -> pb.SampleResponse:
+        if call.avoids_streams:
+            return await self._client._send(call)
+        await self._client._lease(call.buffer, call.retry)
+        if self._closed:
+            raise Error("the stream is closed", StatusCode.CANCELLED)
+        if self._duplex is None or self._duplex.is_broken:
+            self._duplex = AsyncDuplex(self._client._channels.next())
+        try:
+            outcome = await asyncio.wait_for(self._duplex.send(call), call.retry.remaining())
+        except asyncio.TimeoutError:
+            raise AttemptError(StatusCode.DEADLINE_EXCEEDED, "the step had no reply") from None
+        return response_of(call, outcome)

@@ -1,0 +1,128 @@
+"""The gRPC channels of one client, blocking or asyncio."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import threading
+import time
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import grpc
+
+from tokendraw._errors import Error, InvalidArgumentError
+from tokendraw._tls import Tls, check_files, read_pems
+from tokendraw.v1 import sampler_pb2 as pb
+
+SERVICE = "tokendraw.v1.Sampler"
+TLS_CHECK_INTERVAL = 1.0
+_SERVICE_CONFIG = {
+    "loadBalancingConfig": [{"round_robin": {}}],
+    "healthCheckConfig": {"serviceName": SERVICE},
+}
+
+
+class Channel:
+    """A connection to each replica. Its sampling methods take requests already serialized."""
+
+    def __init__(self, channel: Any) -> None:
+        self.close = channel.close
+        self.sample = channel.unary_unary(f"/{SERVICE}/Sample", None, pb.SampleResponse.FromString)
+        self.stream = channel.stream_stream(
+            f"/{SERVICE}/SampleStream", None, pb.SampleStreamResponse.FromString
+        )
+        self.info = channel.unary_unary(f"/{SERVICE}/GetInfo", None, pb.GetInfoResponse.FromString)
+
+
+class Channels:
+    """Hands out channels in turn. Opens them on first use, and anew when TLS files change.
+
+    `api` is grpc or grpc.aio. `discard` closes a channel that was replaced two rotations ago;
+    those of the last rotation stay open for the calls that they still carry.
+    """
+
+    def __init__(
+        self,
+        api: ModuleType,
+        address: str,
+        count: int,
+        connect_timeout: float,
+        tls: Tls | None,
+        discard: Callable[[Channel], object],
+    ) -> None:
+        if not isinstance(address, str) or not address or address.startswith(("http:", "https:")):
+            raise InvalidArgumentError(f"address must be HOST:PORT or unix:PATH, not {address!r}")
+        if not isinstance(count, int) or count < 1:
+            raise InvalidArgumentError(f"connections must be at least 1, not {count!r}")
+        self.count = count
+        self._api, self._address, self._tls, self._discard = api, address, tls, discard
+        self._options: list[tuple[str, int | str]] = [
+            ("grpc.service_config", json.dumps(_SERVICE_CONFIG)),
+            ("grpc.service_config_disable_resolution", 1),
+            # Or channels to one address would share one connection.
+            ("grpc.use_local_subchannel_pool", 1),
+            # gRPC's own retries give up on a request over 256 KiB.
+            ("grpc.enable_retries", 0),
+            ("grpc.max_receive_message_length", -1),
+            ("grpc.initial_reconnect_backoff_ms", 100),
+            ("grpc.max_reconnect_backoff_ms", 1000),
+            # Despite its name, how long one attempt to connect may take.
+            ("grpc.min_reconnect_backoff_ms", max(100, int(connect_timeout * 1000))),
+            ("grpc.dns_min_time_between_resolutions_ms", 1000),
+        ]
+        if tls is not None:
+            if not isinstance(tls, Tls):
+                raise InvalidArgumentError(f"tls must be a tokendraw.Tls, not {tls!r}")
+            self._pems = read_pems(tls)
+            check_files(tls)
+            if tls.server_name:
+                self._options.append(("grpc.ssl_target_name_override", tls.server_name))
+        self._next_tls_check = 0.0
+        self._lock = threading.Lock()
+        self._turn = itertools.count()
+        self._open: list[Channel] = []
+        self._replaced: list[Channel] = []
+        self.closed = False
+
+    def next(self) -> Channel:
+        with self._lock:
+            self.check_open()
+            if self._tls is not None and time.monotonic() >= self._next_tls_check:
+                self._reload(self._tls)
+            if not self._open:
+                self._open = [self._connect() for _ in range(self.count)]
+            return self._open[next(self._turn) % self.count]
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise Error(f"the client of {self._address} is closed", grpc.StatusCode.CANCELLED)
+
+    def shut(self) -> list[Channel]:
+        """Refuses further calls, and returns the channels for the caller to close."""
+        with self._lock:
+            channels = self._open + self._replaced
+            self.closed, self._open, self._replaced = True, [], []
+            return channels
+
+    def _connect(self) -> Channel:
+        if self._tls is None:
+            return Channel(self._api.insecure_channel(self._address, self._options))
+        credentials = grpc.ssl_channel_credentials(*self._pems)
+        return Channel(self._api.secure_channel(self._address, credentials, self._options))
+
+    def _reload(self, tls: Tls) -> None:
+        self._next_tls_check = time.monotonic() + TLS_CHECK_INTERVAL
+        try:
+            pems = read_pems(tls)
+            if pems == self._pems:
+                return
+            check_files(tls)
+            if pems != read_pems(tls):
+                return
+        except InvalidArgumentError:
+            return  # In the middle of a rotation: the files read before still serve.
+        for channel in self._replaced:
+            self._discard(channel)
+        self._pems, self._replaced, self._open = pems, self._open, []

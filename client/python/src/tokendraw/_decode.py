@@ -1,0 +1,65 @@
+"""Puts the replies to a batch's parts together as one Result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tokendraw._encode import Part
+from tokendraw._options import Batch
+from tokendraw._result import Kept, Logprobs, Result, RowError
+from tokendraw.v1 import sampler_pb2 as pb
+
+
+def result_of(batch: Batch, replies: Sequence[tuple[Part, pb.SampleResponse]]) -> Result:
+    shape = (batch.outputs, batch.num_samples) if batch.num_samples else (batch.outputs,)
+    if len(replies) == 1:
+        tokens = np.array(replies[0][1].token_ids[:], np.int64).reshape(shape)
+    else:
+        tokens = np.empty(shape, np.int64)
+        for part, reply in replies:
+            tokens[part.outputs] = np.reshape(reply.token_ids[:], (-1, *shape[1:]))
+    reasons = {
+        part.outputs[error.row]: error.reason for part, reply in replies for error in reply.errors
+    }
+    result = Result(batch.logits.alike(tokens), batch.seed, reasons)
+    if batch.kept or batch.logprobs:
+        details = {
+            output: detail
+            for part, reply in replies
+            for output, detail in zip(part.outputs, reply.details, strict=True)
+            if output not in reasons
+        }
+        if batch.kept:
+            result.kept = [_kept(details.get(output)) for output in range(batch.outputs)]
+        if batch.logprobs:
+            result.logprobs = _logprobs(batch, shape, details)
+    if reasons and batch.check:
+        raise RowError(result)
+    return result
+
+
+def _kept(details: pb.Details | None) -> Kept:
+    kept = pb.Kept(cutoff=np.nan) if details is None else details.kept
+    ids, probs = np.array(kept.token_ids[:], np.int64), np.array(kept.probs[:], np.float32)
+    return Kept(kept.count, kept.cutoff, ids, probs)
+
+
+def _logprobs(batch: Batch, shape: tuple[int, ...], details: dict[int, pb.Details]) -> Logprobs:
+    sampled = np.full((batch.outputs, batch.num_samples or 1), np.nan, np.float32)
+    ranks = np.zeros(sampled.shape, np.int64)
+    top = np.full((batch.outputs, batch.top_logprobs), np.nan, np.float32)
+    top_ids = np.full(top.shape, -1, np.int64)
+    requested = np.full((batch.outputs, len(batch.logprob_token_ids)), np.nan, np.float32)
+    for output, detail in details.items():
+        scores = detail.logprobs
+        possible = len(scores.top)
+        sampled[output] = scores.sampled[:]
+        ranks[output] = scores.ranks[:]
+        top_ids[output, :possible] = scores.top_token_ids[:]
+        top[output, :possible] = scores.top[:]
+        top[output, possible:] = -np.inf
+        requested[output] = scores.requested[:]
+    arrays = (sampled.reshape(shape), ranks.reshape(shape), top_ids, top, requested)
+    return Logprobs(*map(batch.logits.alike, arrays))

@@ -1,0 +1,58 @@
+"""What the blocking and asyncio clients share: everything that does not wait."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from tokendraw import _encode
+from tokendraw._call import Call, InlineCall, SharedCall
+from tokendraw._errors import InvalidArgumentError
+from tokendraw._options import Batch
+from tokendraw._retry import Retry, checked_seconds
+from tokendraw._shared import SharedBuffers
+
+
+class Endpoint:
+    def __init__(
+        self,
+        address: str,
+        timeout: float,
+        connect_timeout: float,
+        shared_socket: str | os.PathLike[str] | None,
+        cuda_ipc: bool,
+    ) -> None:
+        if cuda_ipc and shared_socket is None:
+            raise InvalidArgumentError("cuda_ipc needs shared_socket, the server's --shared_socket")
+        self._address = address
+        self._timeout = checked_seconds("timeout", timeout)
+        self.connect_timeout = checked_seconds("connect_timeout", connect_timeout)
+        self._shared = None if shared_socket is None else SharedBuffers(shared_socket, cuda_ipc)
+
+    @property
+    def shared(self) -> SharedBuffers:
+        if self._shared is None:
+            raise InvalidArgumentError("shared memory needs a client made with shared_socket")
+        return self._shared
+
+    def retry(self, timeout: float | None = None) -> Retry:
+        seconds = self._timeout if timeout is None else checked_seconds("timeout", timeout)
+        return Retry(self._address, seconds, self.connect_timeout)
+
+    def calls(self, batch: Batch, timeout: float | None, most: int) -> Iterator[Call]:
+        """One by one, so that a part can be on its way while the next is copied."""
+        retry = self.retry(timeout)
+        if self._shared is not None:
+            yield SharedCall(batch, self._shared.place(batch.logits), retry)
+            return
+        bits = batch.logits.bits()
+        for part in _encode.split(batch, most):
+            yield InlineCall(batch, part, bits, retry.twin())
+
+    def close(self) -> None:
+        if self._shared is not None:
+            self._shared.close()
+
+
+def size_header(payload: bytes) -> tuple[tuple[str, str]]:
+    return (("tokendraw-request-bytes", str(len(payload))),)

@@ -1,0 +1,88 @@
+"""The few calls of the CUDA driver that shared buffers need."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from typing import Any
+
+from grpc import StatusCode
+
+from tokendraw._errors import Error
+
+EVENT_DISABLE_TIMING = 2
+EVENT_INTERPROCESS = 4
+HOST_REGISTER_PORTABLE = 1
+IPC_HANDLE_BYTES = 64
+UUID_BYTES = 16
+
+_ARGUMENTS: dict[str, list[Any]] = {
+    "cuInit": [c_uint],
+    "cuGetErrorName": [c_int, POINTER(c_char_p)],
+    "cuDeviceGet": [POINTER(c_int), c_int],
+    "cuDeviceGetUuid": [c_void_p, c_int],
+    "cuDevicePrimaryCtxRetain": [POINTER(c_void_p), c_int],
+    "cuCtxPushCurrent_v2": [c_void_p],
+    "cuCtxPopCurrent_v2": [POINTER(c_void_p)],
+    "cuMemAlloc_v2": [POINTER(c_uint64), c_size_t],
+    "cuMemFree_v2": [c_uint64],
+    "cuMemHostRegister_v2": [c_void_p, c_size_t, c_uint],
+    "cuMemHostUnregister": [c_void_p],
+    "cuEventCreate": [POINTER(c_void_p), c_uint],
+    "cuEventDestroy_v2": [c_void_p],
+    "cuEventRecord": [c_void_p, c_void_p],
+    "cuStreamWaitEvent": [c_void_p, c_void_p, c_uint],
+    "cuIpcGetMemHandle": [c_void_p, c_uint64],
+    "cuIpcGetEventHandle": [c_void_p, c_void_p],
+}
+
+
+@functools.cache
+def _functions() -> dict[str, Any]:
+    library = ctypes.CDLL("libcuda.so.1")
+    functions = {name: library[name] for name in _ARGUMENTS}
+    for name, function in functions.items():
+        function.argtypes = _ARGUMENTS[name]
+    return functions
+
+
+def _call(name: str, *arguments: object) -> None:
+    if status := _functions()[name](*arguments):
+        text = c_char_p(b"")
+        _functions()["cuGetErrorName"](status, byref(text))
+        reason = text.value.decode() if text.value else f"error {status}"
+        raise Error(f"{name} failed with {reason}", StatusCode.INTERNAL)
+
+
+class Device:
+    """A GPU's primary context, which is the one that PyTorch uses."""
+
+    def __init__(self, index: int) -> None:
+        self._handle, self._context = c_int(), c_void_p()
+        _call("cuInit", 0)
+        _call("cuDeviceGet", byref(self._handle), index)
+        _call("cuDevicePrimaryCtxRetain", byref(self._context), self._handle)
+
+    def uuid(self) -> bytes:
+        uuid = ctypes.create_string_buffer(UUID_BYTES)
+        _call("cuDeviceGetUuid", uuid, self._handle)
+        return uuid.raw
+
+    def call(self, name: str, *arguments: object) -> None:
+        """Runs a driver function in this context, whichever the thread had."""
+        _call("cuCtxPushCurrent_v2", self._context)
+        try:
+            _call(name, *arguments)
+        finally:
+            _call("cuCtxPopCurrent_v2", byref(c_void_p()))
+
+    def ipc_handle(self, name: str, resource: object) -> bytes:
+        handle = ctypes.create_string_buffer(IPC_HANDLE_BYTES)
+        self.call(name, handle, resource)
+        return handle.raw
+
+
+@functools.cache
+def device(index: int) -> Device:
+    return Device(index)

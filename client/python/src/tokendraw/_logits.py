@@ -1,0 +1,113 @@
+"""One view of NumPy arrays and PyTorch tensors. PyTorch is used only if the caller imported it."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokendraw._errors import InvalidArgumentError
+from tokendraw.v1 import sampler_pb2 as pb
+
+# A numpy.ndarray or a torch.Tensor. Naming the latter would make type checkers need PyTorch.
+Array = Any
+
+_DTYPES = {"float32": pb.DTYPE_F32, "float16": pb.DTYPE_F16, "bfloat16": pb.DTYPE_BF16}
+# Spelling out a NumPy dtype's name takes microseconds.
+_seen_dtypes: dict[object, pb.Dtype] = {}
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def on_host(value: Any) -> NDArray[Any]:
+    return np.asarray(value.detach().cpu().numpy() if is_tensor(value) else value)
+
+
+def wire_dtype(dtype: Any) -> pb.Dtype:
+    if known := _seen_dtypes.get(dtype):
+        return known
+    name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+    if name == "float64":
+        raise InvalidArgumentError(
+            "float64 logits are refused, because rounding them could make unequal logits tie; "
+            "if that is fine, pass logits.astype(numpy.float32) or logits.float()"
+        )
+    if name not in _DTYPES:
+        raise InvalidArgumentError(f"logits must be float32, float16 or bfloat16, not {name}")
+    _seen_dtypes[dtype] = _DTYPES[name]
+    return _DTYPES[name]
+
+
+class Logits:
+    """The caller's logits as a checked matrix. Nothing is copied."""
+
+    __slots__ = ("device", "dtype", "matrix", "row_bytes", "rows", "vocab")
+
+    def __init__(self, logits: Array) -> None:
+        self.device: Any = None  # None for NumPy
+        if isinstance(logits, np.ndarray):
+            if isinstance(logits, np.ma.MaskedArray):
+                logits = logits.filled(-np.inf)
+        elif is_tensor(logits):
+            self.device = logits.device
+            if logits.requires_grad:
+                logits = logits.detach()
+        else:
+            raise InvalidArgumentError(
+                f"logits must be a NumPy array or a PyTorch tensor, not {type(logits).__name__}; "
+                "numbers can be passed as numpy.array(values, numpy.float32)"
+            )
+        self.dtype = wire_dtype(logits.dtype)
+        shape = logits.shape
+        if len(shape) not in (1, 2) or 0 in shape:
+            hint = "; the last position is logits[:, -1]" if len(shape) == 3 else ""
+            raise InvalidArgumentError(
+                f"logits must be [vocab] or [rows, vocab] and not empty, not {list(shape)}{hint}"
+            )
+        self.matrix = logits if len(shape) == 2 else logits[None]
+        self.rows: int = self.matrix.shape[0]
+        self.vocab: int = shape[-1]
+        self.row_bytes = self.vocab * self.item_bytes
+
+    @property
+    def item_bytes(self) -> int:
+        return 4 if self.dtype == pb.DTYPE_F32 else 2
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device is not None and self.matrix.is_cuda
+
+    def layout(self) -> tuple[int, int] | None:
+        """The address and the row stride in elements, if those two describe the matrix."""
+        matrix = self.matrix
+        if self.device is not None:
+            address = matrix.data_ptr()
+            row_stride, column_stride = matrix.stride()
+        elif matrix.flags.aligned and matrix.dtype.isnative:
+            address = matrix.ctypes.data
+            row_stride, column_stride = (step // matrix.itemsize for step in matrix.strides)
+        else:
+            return None
+        if self.rows == 1:
+            row_stride = self.vocab
+        return (address, row_stride) if column_stride == 1 and row_stride >= self.vocab else None
+
+    def bits(self) -> NDArray[Any]:
+        """The matrix in host memory as integers, since NumPy has no bfloat16."""
+        matrix = self.matrix
+        if self.device is None:
+            return np.asarray(matrix).view(f"{matrix.dtype.byteorder}i{self.item_bytes}")
+        torch = sys.modules["torch"]
+        return on_host(matrix.view(torch.int32 if self.item_bytes == 4 else torch.int16))
+
+    def alike(self, values: NDArray[Any]) -> Array:
+        """`values` as the kind of array that the logits are, on their device."""
+        if self.device is None:
+            return values
+        tensor = sys.modules["torch"].from_numpy(values)
+        return tensor if self.matrix.is_cpu else tensor.to(self.device)

@@ -1,0 +1,120 @@
+"""When to try again and when to give up. The blocking and asyncio clients only do the waiting."""
+
+from __future__ import annotations
+
+import copy
+import random
+import time
+from typing import Any
+
+from grpc import StatusCode
+
+from tokendraw._errors import STATUS_BY_NUMBER, Error, InvalidArgumentError, error_for
+from tokendraw.v1 import sampler_pb2 as pb
+
+FIRST_BACKOFF = 0.01
+MAX_BACKOFF = 1.0
+MAX_LOST_LEASES = 5
+# gRPC's timers overflow on much more, and fire at once.
+_LONGEST_TIMEOUT = 1e6
+# Not the global generator, whose sequence belongs to the caller.
+_jitter = random.SystemRandom()
+
+
+class AttemptError(Exception):
+    """One attempt failed. `pushback` is in seconds, and shows that a server answered."""
+
+    def __init__(self, code: StatusCode, message: str, pushback: float | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.pushback = pushback
+
+    @classmethod
+    def from_rpc(cls, error: Any) -> AttemptError:
+        pushback = None
+        for key, value in error.trailing_metadata() or ():
+            if key == "grpc-retry-pushback-ms":
+                pushback = int(value) / 1000 if value.isdigit() else -1
+        return cls(error.code(), error.details() or "", pushback)
+
+    @classmethod
+    def from_failure(cls, failure: pb.Failure) -> AttemptError:
+        code = STATUS_BY_NUMBER.get(failure.code, StatusCode.UNKNOWN)
+        return cls(code, failure.message, failure.retry_after_ms / 1000)
+
+
+def checked_seconds(name: str, seconds: float) -> float:
+    if not isinstance(seconds, int | float) or not seconds > 0:
+        raise InvalidArgumentError(f"{name} must be a positive number of seconds, not {seconds!r}")
+    return min(seconds, _LONGEST_TIMEOUT)
+
+
+class Retry:
+    """One request's deadline and backoff."""
+
+    _backoff = FIRST_BACKOFF
+    _lost_leases = 0
+    _disconnected_at: float | None = None
+    _last_failure = ""
+
+    def __init__(self, address: str, timeout: float, connect_timeout: float) -> None:
+        self._address = address
+        self._timeout = timeout
+        self._connect_timeout = connect_timeout
+        self._attempted_at = time.monotonic()
+        self._deadline = self._attempted_at + timeout
+
+    def twin(self) -> Retry:
+        """For another part of the same call: the same deadline, a backoff of its own."""
+        return copy.copy(self)
+
+    def remaining(self) -> float:
+        return max(self._deadline - time.monotonic(), 1e-4)
+
+    def delay_after(self, failure: AttemptError) -> float:
+        """How long to sleep before the next attempt. Raises Error if there should be none."""
+        now, code, pushback = time.monotonic(), failure.code, failure.pushback
+        if code is StatusCode.NOT_FOUND:
+            self._lost_leases += 1
+            if self._lost_leases > MAX_LOST_LEASES:
+                raise Error(
+                    f"{self._address} does not know the buffers it is sent ({failure}); "
+                    "the address and shared_socket must lead to the same single server",
+                    code,
+                ) from None
+        elif code is StatusCode.DEADLINE_EXCEEDED:
+            raise self._expired(f"{failure}{self._last_failure}") from None
+        elif code not in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED) or (pushback or 0) < 0:
+            raise error_for(code, f"{failure} (from {self._address})") from None
+
+        delay = self._backoff * _jitter.uniform(0.5, 1)
+        self._backoff = min(2 * self._backoff, MAX_BACKOFF)
+        if pushback is None and code is not StatusCode.NOT_FOUND:
+            delay = min(delay, self._patience(failure, now))
+        else:
+            self._disconnected_at = None
+            delay = max(delay, (pushback or 0) * _jitter.uniform(1, 1.25))
+        if now + delay >= self._deadline:
+            raise self._expired(str(failure)) from None
+        self._attempted_at = now + delay
+        self._last_failure = f", after: {failure}"
+        return delay
+
+    def _patience(self, failure: AttemptError, now: float) -> float:
+        """How much longer to do without a connection."""
+        if self._disconnected_at is None:
+            # An address that swallows packets fails only after gRPC has waited for it.
+            never_connected = "failed to connect" in str(failure)
+            self._disconnected_at = self._attempted_at if never_connected else now
+        patience = self._disconnected_at + self._connect_timeout - now
+        if patience <= 0:
+            raise Error(
+                f"cannot reach a tokendraw server at {self._address} "
+                f"(tried for {self._connect_timeout:g} s): {failure}",
+                StatusCode.UNAVAILABLE,
+            ) from None
+        return patience
+
+    def _expired(self, cause: str) -> Error:
+        message = f"no result from {self._address} within {self._timeout:g} s: {cause}"
+        return Error(message, StatusCode.DEADLINE_EXCEEDED)
