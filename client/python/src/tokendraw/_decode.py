@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tokendraw._encode import Part
+from tokendraw._logits import Array
 from tokendraw._options import Batch
 from tokendraw._result import Kept, Logprobs, Result, RowError
 from tokendraw.v1 import sampler_pb2 as pb
@@ -61,5 +62,5 @@ def _logprobs(batch: Batch, shape: tuple[int, ...], details: dict[int, pb.Detail
         top[output, :possible] = scores.top[:]
         top[output, possible:] = -np.inf
         requested[output] = scores.requested[:]
-    arrays = (sampled.reshape(shape), ranks.reshape(shape), top_ids, top, requested)
+    arrays: list[Array] = [sampled.reshape(shape), ranks.reshape(shape), top_ids, top, requested]
     return Logprobs(*map(batch.logits.alike, arrays))

@@ -21,7 +21,7 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "cuInit": [c_uint],
     "cuGetErrorName": [c_int, POINTER(c_char_p)],
     "cuDeviceGet": [POINTER(c_int), c_int],
-    "cuDeviceGetUuid": [c_void_p, c_int],
+    "cuDeviceGetUuid_v2": [c_void_p, c_int],
     "cuDevicePrimaryCtxRetain": [POINTER(c_void_p), c_int],
     "cuCtxPushCurrent_v2": [c_void_p],
     "cuCtxPopCurrent_v2": [POINTER(c_void_p)],
@@ -66,7 +66,7 @@ class Device:
 
     def uuid(self) -> bytes:
         uuid = ctypes.create_string_buffer(UUID_BYTES)
-        _call("cuDeviceGetUuid", uuid, self._handle)
+        _call("cuDeviceGetUuid_v2", uuid, self._handle)
         return uuid.raw
 
     def call(self, name: str, *arguments: object) -> None:

@@ -106,7 +106,8 @@ class _Draw(transformers.LogitsProcessor):
         """What output_scores would hold had transformers applied the warpers."""
         if cutoffs:
             dropped = scores < scores.new_tensor(cutoffs)[:, None]
-            scores = scores.masked_fill(dropped, -math.inf) / self._options.get("temperature", 1)
+            temperature: Any = self._options.get("temperature", 1.0)
+            scores = scores.masked_fill(dropped, -math.inf) / temperature
         return scores.log_softmax(-1) if self._normalize else scores
 
 

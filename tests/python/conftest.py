@@ -1,0 +1,30 @@
+import pytest
+import tokendraw
+
+from tests.python.support import SHARED_FLAG, TRANSPORTS, open_sampler
+from tests.support.server import Server
+
+
+@pytest.fixture(scope="session")
+def server():
+    with Server(SHARED_FLAG) as running:
+        yield running
+
+
+@pytest.fixture
+def own_server():
+    """For a test that kills it, or counts what it does."""
+    with Server(SHARED_FLAG) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    with tokendraw.Client(server.address) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="module", params=TRANSPORTS)
+def sample(request, server):
+    with open_sampler(request.param, server) as function:
+        yield function

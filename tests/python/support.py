@@ -1,0 +1,147 @@
+import asyncio
+import contextlib
+import threading
+import time
+
+import numpy as np
+import tokendraw
+
+SHARED_FLAG = "--shared_socket={folder}/lease.sock"
+TRANSPORTS = [
+    f"{style}-{way}"
+    for style in ("blocking", "asyncio")
+    for way in ("unary", "split", "stream", "shared", "shared-stream")
+]
+ROWS, VOCAB = 7, 140_001  # three parts of at least 1 MiB as float32
+
+
+def lease_socket(server):
+    return server.folder / "lease.sock"
+
+
+def random_logits(rows=ROWS, vocab=VOCAB, seed=0):
+    return np.random.default_rng(seed).standard_normal((rows, vocab), np.float32) * 2
+
+
+@contextlib.contextmanager
+def open_sampler(transport, server, **settings):
+    """A blocking sample() that goes the named way."""
+    if "split" in transport:
+        settings["connections"] = 3
+    if "shared" in transport:
+        settings["shared_socket"] = lease_socket(server)
+    with contextlib.ExitStack() as stack:
+        if "asyncio" in transport:
+            loop = stack.enter_context(contextlib.closing(asyncio.new_event_loop()))
+            run = loop.run_until_complete
+            sampler = tokendraw.AsyncClient(server.address, **settings)
+        else:
+            run = lambda value: value  # noqa: E731
+            sampler = tokendraw.Client(server.address, **settings)
+        stack.callback(lambda client=sampler: run(client.close()))
+        if "stream" in transport:
+            sampler = sampler.stream()
+            stack.callback(lambda: run(sampler.close()))
+        yield lambda logits, **options: run(sampler.sample(logits, **options))
+
+
+@contextlib.contextmanager
+def restarting(server):
+    """The server is dead on entry, and comes back while the block runs."""
+    server.kill()
+    starter = threading.Timer(0.1, server.start)
+    starter.start()
+    try:
+        yield
+    finally:
+        starter.join()
+
+
+def wait_until(condition, seconds=10):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+
+
+def on_host(array):
+    return array.cpu().numpy() if hasattr(array, "cpu") else array
+
+
+def assert_same_result(actual, expected, rtol=0.0):
+    def same(left, right):
+        left, right = on_host(left), on_host(right)
+        assert (left.shape, left.dtype) == (right.shape, right.dtype)
+        slack = rtol if left.dtype.kind == "f" else 0
+        np.testing.assert_allclose(left, right, rtol=slack, atol=slack)
+
+    same(actual.token_ids, expected.token_ids)
+    assert actual.errors == expected.errors
+    for ours, theirs in zip(actual.kept, expected.kept, strict=True):
+        np.testing.assert_equal((ours.count, ours.cutoff), (theirs.count, theirs.cutoff))
+        same(ours.token_ids, theirs.token_ids)
+        same(ours.probs, theirs.probs)
+    assert (actual.logprobs is None) == (expected.logprobs is None)
+    for name, values in vars(expected.logprobs).items() if expected.logprobs else ():
+        same(getattr(actual.logprobs, name), values)
+
+
+def _masks(rows):
+    words = -(-VOCAB // 32)
+    return np.random.default_rng(1).integers(-(2**31), 2**31, (rows, words), np.int32)
+
+
+# Options for random_logits(), which between them use every keyword.
+CASES = {
+    "one seed": dict(top_k=50, top_p=0.9, seed=7, offset=3),
+    "stream wraps": dict(seed=2**64 - 1, offset=2**64 - 1, stream=2**32 - 3),
+    "per row": dict(
+        temperature=[0, 0.5, 1, None, 2, 1, 1],
+        top_k=np.arange(ROWS) * 10,
+        min_p=0.001,
+        filter_order=["joint", "min_p_first", "temperature_last", None, *["top_k_first"] * 3],
+        top_p=0.95,
+        seed=7,
+    ),
+    "own seeds": dict(seed=[2**64 - 1 - row for row in range(ROWS)], offset=range(ROWS), stream=4),
+    "indices": dict(indices=[6, 0, 6, 3, 1], mask=_masks(5), seed=1, num_samples=3, max_kept=4),
+    "indices in one part": dict(indices=[6, 5], seed=1),
+    "masks": dict(mask=_masks(ROWS), seed=2, top_k=5, kept=True),
+    "short mask": dict(mask=np.array([0b1011], np.uint32), seed=2, top_logprobs=5, max_kept=0),
+    "common controls": dict(
+        allowed_token_ids=range(0, 400, 2),
+        banned_token_ids={2, 4},
+        logit_bias={6: 3.0, 8: -np.inf},
+        prompt_token_ids=np.arange(100),
+        output_token_ids=[10, 10, 12],
+        repetition_penalty=1.3,
+        frequency_penalty=0.4,
+        presence_penalty=0.2,
+        seed=3,
+        kept=True,
+        logprobs="adjusted",
+        logprob_token_ids=[6, 8, 10],
+    ),
+    "own controls": dict(
+        allowed_token_ids=[None, *([row, 50, 60] for row in range(1, ROWS))],
+        output_token_ids=[[50] * row for row in range(ROWS)],
+        logit_bias=[{60: float(row)} if row % 2 else None for row in range(ROWS)],
+        frequency_penalty=np.linspace(0, 1, ROWS),
+        seed=4,
+        top_k=20,
+        num_samples=2,
+        logprobs="drawn",
+        top_logprobs=4,
+    ),
+    "failed rows": dict(
+        allowed_token_ids=[1, 2],
+        banned_token_ids=[[], [], [1, 2], [], [], [], [1, 2]],
+        seed=5,
+        check=False,
+        kept=True,
+        logprobs="tempered",
+        top_logprobs=3,
+        logprob_token_ids=[1],
+    ),
+    "negative probabilities": dict(probabilities=True, seed=6, check=False),
+}
