@@ -6,11 +6,14 @@
 #include <vector>
 
 #include "absl/flags/flag.h"
-#include "absl/status/status.h"
+#include "absl/flags/parse.h"
+#include "absl/flags/usage.h"
+#include "absl/flags/usage_config.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
-#include "kernels/status.h"
+#include "kernels/validate.h"
+#include "version.h"
 
 ABSL_FLAG(std::vector<std::string>, listen, {"localhost:50051"},
           "gRPC addresses, comma-separated: HOST:PORT or unix:PATH. Port 0 picks a free one.");
@@ -63,3 +66,112 @@ ABSL_FLAG(absl::Duration, stall_timeout, absl::Seconds(30),
 
 ABSL_FLAG(std::string, log_format, "text", "text or json.");
 ABSL_FLAG(std::string, log_level, "info", "debug, info, warning or error.");
+
+namespace tokendraw {
+namespace {
+
+using absl::GetFlag;
+
+template <typename T>
+absl::Status InRange(const absl::Flag<T>& flag, int64_t least, int64_t most) {
+  const std::string name = absl::StrCat("--", absl::GetFlagReflectionHandle(flag).Name());
+  if constexpr (std::is_same_v<T, absl::Duration>) {
+    const absl::Duration value = GetFlag(flag);
+    if (value >= absl::Milliseconds(least) && value <= absl::Milliseconds(most)) {
+      return absl::OkStatus();
+    }
+    return BadField(name, value, "from ", absl::Milliseconds(least), " to ",
+                    absl::Milliseconds(most));
+  } else {
+    return ValidateRange(name, GetFlag(flag), least, most);
+  }
+}
+
+absl::Status ValidateFlags() {
+  constexpr int64_t kHuge = int64_t{1} << 50;
+  constexpr int64_t kDayMs = 86'400'000;
+  for (const absl::Status& status : {
+           InRange(FLAGS_workers, 0, 1024),
+           InRange(FLAGS_slot_bytes, 4096, INT32_MAX),
+           InRange(FLAGS_max_request_bytes, 1, INT32_MAX),
+           InRange(FLAGS_max_reply_bytes, 1, INT32_MAX),
+           InRange(FLAGS_max_pending_bytes, 1024, kHuge),
+           InRange(FLAGS_max_pending_work, 0, kHuge),
+           InRange(FLAGS_max_calls, 1, INT32_MAX),
+           InRange(FLAGS_max_connections, 1, INT32_MAX),
+           InRange(FLAGS_max_connection_age, 0, kDayMs),
+           InRange(FLAGS_max_shared_buffers, 0, INT32_MAX),
+           InRange(FLAGS_max_shared_bytes, 0, kHuge),
+           InRange(FLAGS_event_timeout, 1, kDayMs),
+           InRange(FLAGS_tls_reload, 1000, kDayMs),
+           InRange(FLAGS_drain_delay, 0, kDayMs),
+           InRange(FLAGS_drain_timeout, 0, kDayMs),
+           InRange(FLAGS_stall_timeout, 1, kDayMs),
+       }) {
+    if (!status.ok()) return status;
+  }
+  if (GetFlag(FLAGS_listen).empty()) return BadField("--listen", "empty", "an address");
+  const bool no_cert = GetFlag(FLAGS_tls_cert).empty();
+  if (no_cert != GetFlag(FLAGS_tls_key).empty()) {
+    return absl::InvalidArgumentError("--tls_cert and --tls_key must be given together");
+  }
+  if (no_cert && !GetFlag(FLAGS_tls_client_ca).empty()) {
+    return absl::InvalidArgumentError("--tls_client_ca needs --tls_cert and --tls_key");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<uid_t>> AllowedUsers() {
+  std::vector<uid_t> uids = {geteuid()};
+  for (const std::string& text : GetFlag(FLAGS_shared_uids)) {
+    if (!absl::SimpleAtoi(text, &uids.emplace_back())) {
+      return BadField("an entry of --shared_uids", text, "a numeric user id");
+    }
+  }
+  return uids;
+}
+
+}  // namespace
+
+absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
+  absl::FlagsUsageConfig config;
+  config.contains_help_flags = [](std::string_view file) { return file.ends_with("server/flags.cc"); };
+  config.version_string = [] { return absl::StrCat("tokendraw-server ", kVersion, "\n"); };
+  absl::SetFlagsUsageConfig(config);
+  absl::SetProgramUsageMessage(
+      "turns logits into token ids, over gRPC.\n\n"
+      "  tokendraw-server --listen=localhost:50051 --backend=auto");
+  if (const std::vector<char*> rest = absl::ParseCommandLine(argc, argv); rest.size() > 1) {
+    return BadField("an argument", rest[1], "a flag; see --help");
+  }
+  TD_RETURN_IF_ERROR(ValidateFlags());
+  TD_ASSIGN_OR_RETURN(std::vector<uid_t> uids, AllowedUsers());
+
+  const RequestLimits limits{GetFlag(FLAGS_max_request_bytes), GetFlag(FLAGS_max_reply_bytes)};
+  return ServerOptions{
+      .backend = {GetFlag(FLAGS_backend), GetFlag(FLAGS_device), GetFlag(FLAGS_cuda_form)},
+      .scheduler = {GetFlag(FLAGS_workers), GetFlag(FLAGS_slot_bytes),
+                    absl::ToChronoNanoseconds(GetFlag(FLAGS_stall_timeout))},
+      .max_pending = {GetFlag(FLAGS_max_pending_bytes), GetFlag(FLAGS_max_pending_work)},
+      .rpc = {.addresses = GetFlag(FLAGS_listen),
+              .probe_address = GetFlag(FLAGS_probe_listen),
+              .tls = {GetFlag(FLAGS_tls_cert), GetFlag(FLAGS_tls_key), GetFlag(FLAGS_tls_client_ca),
+                      GetFlag(FLAGS_tls_reload)},
+              .limits = limits,
+              // Admitted logits still lie in gRPC's buffers, so this includes them.
+              .transport_bytes = 2 * GetFlag(FLAGS_max_pending_bytes) + 2 * limits.max_request_bytes,
+              .max_calls = GetFlag(FLAGS_max_calls),
+              .max_connections = GetFlag(FLAGS_max_connections),
+              .max_connection_age = GetFlag(FLAGS_max_connection_age)},
+      .leases = {GetFlag(FLAGS_shared_socket), std::move(uids)},
+      .shared_quota = {static_cast<uint64_t>(GetFlag(FLAGS_max_shared_buffers)),
+                       GetFlag(FLAGS_max_shared_bytes), GetFlag(FLAGS_max_shared_device_bytes)},
+      .event_timeout = GetFlag(FLAGS_event_timeout),
+      .drain_delay = GetFlag(FLAGS_drain_delay),
+      .drain_timeout = GetFlag(FLAGS_drain_timeout),
+      .metrics_address = GetFlag(FLAGS_metrics_listen),
+      .log_format = GetFlag(FLAGS_log_format),
+      .log_level = GetFlag(FLAGS_log_level)};
+}
+
+}  // namespace tokendraw

@@ -1,0 +1,210 @@
+#include "kernels/cpu/passes.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "kernels/adjust.h"
+
+// Highway compiles the rest of this file once for each target. These three add nothing that the
+// passes use.
+#define HWY_DISABLED_TARGETS (HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/passes.cc"
+#include "hwy/foreach_target.h"
+#include "hwy/highway.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tokendraw::cpu::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Ints = hn::RebindToSigned<Floats>;
+using Vector = hn::Vec<Floats>;
+
+// The last chunk is padded with -inf.
+template <typename Visit>
+HWY_INLINE void ForEachVector(std::span<const float> values, size_t chunk, Visit visit) {
+  const Floats floats;
+  const float* first = values.data() + chunk * kChunk;
+  HWY_ALIGN float padded[kChunk];
+  if (const size_t left = values.size() - chunk * kChunk; left < kChunk) {
+    std::fill(std::copy_n(first, left, padded), padded + kChunk, -kInfinity);
+    first = padded;
+  }
+  HWY_UNROLL(4)
+  for (size_t i = 0; i < kChunk; i += hn::Lanes(floats)) visit(hn::LoadU(floats, first + i));
+}
+
+template <typename Narrow>
+HWY_INLINE void WidenFrom(const Row& row, float* values) {
+  const Floats floats;
+  const hn::Rebind<Narrow, Floats> narrow;
+  const auto* data = static_cast<const Narrow*>(row.data);
+  const auto lanes = static_cast<int>(hn::Lanes(floats));
+  int id = 0;
+  for (; id + lanes <= row.vocab; id += lanes) {
+    hn::StoreU(hn::PromoteTo(floats, hn::LoadU(narrow, data + id)), floats, values + id);
+  }
+  for (; id < row.vocab; ++id) values[id] = ReadElement(row, id);
+}
+
+void Widen(const Row& row, float* values) {
+  if (row.dtype == Dtype::kBf16) return WidenFrom<hwy::bfloat16_t>(row, values);
+  if (row.dtype == Dtype::kF32) {
+    std::copy_n(static_cast<const float*>(row.data), row.vocab, values);
+    return;
+  }
+#if HWY_TARGET <= HWY_AVX2
+  WidenFrom<hwy::float16_t>(row, values);
+#else
+  // Highway's emulation of this conversion loses infinities and NaN.
+  for (int id = 0; id < row.vocab; ++id) values[id] = ReadElement(row, id);
+#endif
+}
+
+float FindMaxima(std::span<const float> values, float* maxima) {
+  const Floats floats;
+  auto nan = hn::MaskFalse(floats);
+  float max = -kInfinity;
+  for (size_t chunk = 0; chunk * kChunk < values.size(); ++chunk) {
+    Vector highest = hn::Set(floats, -kInfinity);
+    ForEachVector(values, chunk, [&](Vector vector) HWY_ATTR {
+      highest = hn::Max(highest, vector);
+      nan = hn::Or(nan, hn::IsNaN(vector));
+    });
+    maxima[chunk] = hn::ReduceMax(floats, highest);
+    max = std::max(max, maxima[chunk]);
+  }
+  return hn::AllFalse(floats, nan) ? max : std::numeric_limits<float>::quiet_NaN();
+}
+
+#if HWY_NATIVE_FMA
+// LogitWeight before its truncation, operation for operation.
+HWY_INLINE Vector LogitWeights(Vector values, const Weigher& weigher) {
+  const Floats floats;
+  const auto all = [&](float value) HWY_ATTR { return hn::Set(floats, value); };
+  const Vector scaled = hn::Mul(hn::Sub(all(weigher.max), values), all(weigher.scale));
+  const Vector depth = hn::IfThenElseZero(hn::Gt(scaled, all(0)), hn::Min(scaled, all(1)));
+  const Vector rounded = hn::MulAdd(depth, all(-64), all(kRounder));
+  const Vector fraction = hn::MulAdd(depth, all(-64), hn::Sub(all(kRounder), rounded));
+  Vector power = hn::MulAdd(fraction, all(kExp2C4), all(kExp2C3));
+  power = hn::MulAdd(fraction, power, all(kExp2C2));
+  power = hn::MulAdd(fraction, power, all(kExp2C1));
+  power = hn::MulAdd(fraction, power, all(kExp2C0));
+  power = hn::MulAdd(fraction, power, all(1));
+  const auto exponent = hn::ShiftLeft<23>(hn::BitCast(Ints(), rounded));
+  return hn::BitCast(floats, hn::Add(hn::BitCast(Ints(), power), exponent));
+}
+
+// Sums the weights' upper and lower 20 bits apart, which a chunk cannot overflow in 32-bit lanes.
+HWY_INLINE uint64_t WeighLogits(std::span<const float> values, size_t chunk, float cutoff,
+                                const Weigher& weigher) {
+  const Floats floats;
+  const Ints ints;
+  auto uppers = hn::Zero(ints);
+  auto lowers = hn::Zero(ints);
+  ForEachVector(values, chunk, [&](Vector vector) HWY_ATTR {
+    const Vector weights =
+        hn::IfThenElseZero(hn::Ge(vector, hn::Set(floats, cutoff)), LogitWeights(vector, weigher));
+    const auto upper = hn::ConvertInRangeTo(ints, hn::Mul(weights, hn::Set(floats, 0x1p-20F)));
+    const Vector rest =
+        hn::NegMulAdd(hn::ConvertTo(floats, upper), hn::Set(floats, 0x1p20F), weights);
+    uppers = hn::Add(uppers, upper);
+    lowers = hn::Add(lowers, hn::ConvertInRangeTo(ints, rest));
+  });
+  return (static_cast<uint64_t>(hn::ReduceSum(ints, uppers)) << 20) + hn::ReduceSum(ints, lowers);
+}
+#endif
+
+HWY_INLINE uint64_t WeighChunk(std::span<const float> values, size_t chunk, float cutoff,
+                               const Weigher& weigher) {
+  // Without FMA instructions Highway rounds twice, so those targets take the scalar weights.
+#if HWY_NATIVE_FMA
+  if (!weigher.probabilities) return WeighLogits(values, chunk, cutoff, weigher);
+#endif
+  uint64_t mass = 0;
+  for (size_t id = chunk * kChunk; id < std::min(values.size(), (chunk + 1) * kChunk); ++id) {
+    if (values[id] >= cutoff) mass += weigher(values[id]);
+  }
+  return mass;
+}
+
+void WeighChunks(const Chunked& row, float cutoff, const Weigher& weigher, uint64_t* masses) {
+  for (size_t chunk = 0; chunk < row.maxima.size(); ++chunk) {
+    masses[chunk] = row.maxima[chunk] < cutoff ? 0 : WeighChunk(row.values, chunk, cutoff, weigher);
+  }
+}
+
+HWY_FLATTEN void WeighEach(std::span<const float> values, const Weigher& weigher,
+                           uint64_t* weights) {
+  for (size_t i = 0; i < values.size(); ++i) weights[i] = weigher(values[i]);
+}
+
+int Gather(const Chunked& row, float cutoff, float* out) {
+  const Floats floats;
+  size_t count = 0;
+  for (size_t chunk = 0; chunk < row.maxima.size(); ++chunk) {
+    if (row.maxima[chunk] < cutoff) continue;
+    ForEachVector(row.values, chunk, [&](Vector vector) HWY_ATTR {
+      const auto wanted = hn::Ge(vector, hn::Set(floats, cutoff));
+      hn::StoreU(hn::Compress(vector, wanted), floats, out + count);
+      count += hn::CountTrue(floats, wanted);
+    });
+  }
+  return static_cast<int>(count);
+}
+
+int CountGreater(const Chunked& row, float value) {
+  const Floats floats;
+  size_t count = 0;
+  for (size_t chunk = 0; chunk < row.maxima.size(); ++chunk) {
+    if (row.maxima[chunk] <= value) continue;
+    ForEachVector(row.values, chunk, [&](Vector vector) HWY_ATTR {
+      count += hn::CountTrue(floats, hn::Gt(vector, hn::Set(floats, value)));
+    });
+  }
+  return static_cast<int>(count);
+}
+
+const char* SimdTarget() { return hwy::TargetName(HWY_TARGET); }
+
+}  // namespace tokendraw::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tokendraw::cpu {
+
+HWY_EXPORT(Widen);
+HWY_EXPORT(FindMaxima);
+HWY_EXPORT(WeighChunks);
+HWY_EXPORT(WeighEach);
+HWY_EXPORT(Gather);
+HWY_EXPORT(CountGreater);
+HWY_EXPORT(SimdTarget);
+
+void Widen(const Row& row, float* values) { HWY_DYNAMIC_DISPATCH(Widen)(row, values); }
+
+float FindMaxima(std::span<const float> values, float* maxima) {
+  return HWY_DYNAMIC_DISPATCH(FindMaxima)(values, maxima);
+}
+
+void WeighChunks(const Chunked& row, float cutoff, const Weigher& weigher, uint64_t* masses) {
+  HWY_DYNAMIC_DISPATCH(WeighChunks)(row, cutoff, weigher, masses);
+}
+
+void WeighEach(std::span<const float> values, const Weigher& weigher, uint64_t* weights) {
+  HWY_DYNAMIC_DISPATCH(WeighEach)(values, weigher, weights);
+}
+
+int Gather(const Chunked& row, float cutoff, float* out) {
+  return HWY_DYNAMIC_DISPATCH(Gather)(row, cutoff, out);
+}
+
+int CountGreater(const Chunked& row, float value) {
+  return HWY_DYNAMIC_DISPATCH(CountGreater)(row, value);
+}
+
+const char* SimdTarget() { return HWY_DYNAMIC_DISPATCH(SimdTarget)(); }
+
+}  // namespace tokendraw::cpu
+#endif

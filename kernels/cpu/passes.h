@@ -1,0 +1,42 @@
+// The passes that touch a whole row, in the widest SIMD that this CPU has. They work on chunks of
+// kChunk values, and skip a chunk whose maximum shows that nothing in it counts.
+#ifndef KERNELS_CPU_PASSES_H_
+#define KERNELS_CPU_PASSES_H_
+
+#include <cstdint>
+#include <span>
+
+#include "kernels/arithmetic.h"
+#include "kernels/task.h"
+
+namespace tokendraw::cpu {
+
+inline constexpr int kChunk = 256;
+
+struct Chunked {
+  std::span<const float> values;
+  std::span<const float> maxima;
+};
+
+void Widen(const Row& row, float* values);
+
+// Returns the row's maximum, or NaN if it holds one.
+float FindMaxima(std::span<const float> values, float* maxima);
+
+// Each chunk's weight from `cutoff` up.
+void WeighChunks(const Chunked& row, float cutoff, const Weigher& weigher, uint64_t* masses);
+
+void WeighEach(std::span<const float> values, const Weigher& weigher, uint64_t* weights);
+
+// Copies the values from `cutoff` up, in id order, and returns their number. `out` has room for
+// the row and one more chunk.
+int Gather(const Chunked& row, float cutoff, float* out);
+
+int CountGreater(const Chunked& row, float value);
+
+// Such as "AVX2".
+const char* SimdTarget();
+
+}  // namespace tokendraw::cpu
+
+#endif  // KERNELS_CPU_PASSES_H_

@@ -1,0 +1,104 @@
+#include "kernels/cpu/row_index.h"
+
+#include <array>
+#include <functional>
+#include <numeric>
+#include <optional>
+#include <utility>
+
+namespace tokendraw::cpu {
+namespace {
+
+float SelectLargest(std::span<float> values, size_t index) {
+  std::ranges::nth_element(values, values.begin() + static_cast<ptrdiff_t>(index), std::greater());
+  return values[index];
+}
+
+uint64_t Mass(std::span<const float> values, const Weigher& weigher) {
+  const float unskipped = kInfinity;
+  uint64_t total = 0;
+  for (size_t first = 0; first < values.size(); first += kChunk) {
+    uint64_t mass = 0;
+    const auto chunk = values.subspan(first, std::min<size_t>(kChunk, values.size() - first));
+    WeighChunks({chunk, {&unskipped, 1}}, kLowest, weigher, &mass);
+    total += mass;
+  }
+  return total;
+}
+
+// Halves the values around their median until the one that reaches `limit` is left.
+std::optional<float> SelectByWeight(std::span<float> values, uint64_t limit,
+                                    const Weigher& weigher) {
+  if (Mass(values, weigher) < limit) return std::nullopt;
+  while (values.size() > 1) {
+    const size_t half = values.size() / 2;
+    SelectLargest(values, half);
+    const uint64_t upper = Mass(values.first(half), weigher);
+    if (upper >= limit) {
+      values = values.first(half);
+    } else {
+      limit -= upper;
+      values = values.subspan(half);
+    }
+  }
+  return values.front();
+}
+
+}  // namespace
+
+float RowIndex::Reset(std::span<const float> values) {
+  maxima_.resize(CeilDiv<size_t>(values.size(), kChunk));
+  running_.resize(maxima_.size());
+  candidates_.resize(std::max(candidates_.size(), values.size() + kChunk));
+  row_ = {values, maxima_};
+  return FindMaxima(values, maxima_.data());
+}
+
+float RowIndex::BoundFor(int k) {
+  if (std::cmp_greater(k, maxima_.size())) return kLowest;
+  std::ranges::copy(maxima_, candidates_.begin());
+  return SelectLargest(std::span(candidates_).first(maxima_.size()), k - 1);
+}
+
+std::span<float> RowIndex::Candidates(float bound) {
+  return std::span(candidates_).first(Gather(row_, bound, candidates_.data()));
+}
+
+float RowIndex::KthLargest(int k, float floor) {
+  const std::span<float> candidates = Candidates(std::max(floor, BoundFor(k)));
+  return std::cmp_less(candidates.size(), k) ? floor : SelectLargest(candidates, k - 1);
+}
+
+uint64_t RowIndex::Weigh(float cutoff, const Weigher& weigher) {
+  WeighChunks(row_, cutoff, weigher, running_.data());
+  std::inclusive_scan(running_.begin(), running_.end(), running_.begin());
+  return running_.back();
+}
+
+int RowIndex::IdAtWeight(uint64_t target, float cutoff, const Weigher& weigher) const {
+  const size_t chunk = std::ranges::upper_bound(running_, target) - running_.begin();
+  uint64_t running = chunk > 0 ? running_[chunk - 1] : 0;
+  const size_t first = chunk * kChunk;
+  const auto values = row_.values.subspan(first, std::min<size_t>(kChunk, row_.values.size() - first));
+  std::array<uint64_t, kChunk> weights;
+  WeighEach(values, weigher, weights.data());
+  size_t i = 0;
+  for (; i + 1 < values.size(); ++i) {
+    running += values[i] >= cutoff ? weights[i] : 0;
+    if (running > target) break;
+  }
+  return static_cast<int>(first + i);
+}
+
+float RowIndex::CutoffAtWeight(uint64_t limit, float floor, const Weigher& weigher) {
+  // A language model's nucleus is usually small, so widen the search in steps.
+  const auto chunks = static_cast<int>(maxima_.size());
+  for (const int k : {chunks / 8 + 1, chunks / 2 + 1, chunks, chunks + 1}) {
+    const float bound = std::max(floor, BoundFor(k));
+    if (const auto cutoff = SelectByWeight(Candidates(bound), limit, weigher)) return *cutoff;
+    if (bound == floor) break;
+  }
+  return floor;
+}
+
+}  // namespace tokendraw::cpu

@@ -1,0 +1,61 @@
+// A row of values with its chunks' maxima, which answers the sampler's questions while reading
+// little of the row again. It keeps its buffers from row to row.
+#ifndef KERNELS_CPU_ROW_INDEX_H_
+#define KERNELS_CPU_ROW_INDEX_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kernels/arithmetic.h"
+#include "kernels/cpu/passes.h"
+
+namespace tokendraw::cpu {
+
+class RowIndex {
+ public:
+  // Returns the maximum, or NaN. `values` must stay unchanged until the next Reset.
+  float Reset(std::span<const float> values);
+
+  float operator[](int id) const { return row_.values[id]; }
+  int CountGreater(float value) const { return cpu::CountGreater(row_, value); }
+
+  // The k-th largest value, or `floor` if that is higher.
+  float KthLargest(int k, float floor);
+
+  // The weight from `cutoff` up.
+  uint64_t Weigh(float cutoff, const Weigher& weigher);
+
+  // The first id whose running weight exceeds `target`. Follows Weigh with the same arguments.
+  int IdAtWeight(uint64_t target, float cutoff, const Weigher& weigher) const;
+
+  // The highest value that, with those above it, weighs `limit`; or `floor` if that is higher.
+  float CutoffAtWeight(uint64_t limit, float floor, const Weigher& weigher);
+
+  // Calls visit(id, value) from `cutoff` up, in id order.
+  template <typename Visit>
+  void ForEach(float cutoff, Visit visit) const {
+    for (size_t chunk = 0; chunk < maxima_.size(); ++chunk) {
+      if (maxima_[chunk] < cutoff) continue;
+      const size_t end = std::min(row_.values.size(), (chunk + 1) * kChunk);
+      for (size_t id = chunk * kChunk; id < end; ++id) {
+        if (row_.values[id] >= cutoff) visit(static_cast<int32_t>(id), row_.values[id]);
+      }
+    }
+  }
+
+ private:
+  // At least k values reach this one, since k chunks do.
+  float BoundFor(int k);
+  std::span<float> Candidates(float bound);
+
+  Chunked row_;
+  std::vector<float> maxima_;
+  std::vector<float> candidates_;
+  std::vector<uint64_t> running_;
+};
+
+}  // namespace tokendraw::cpu
+
+#endif  // KERNELS_CPU_ROW_INDEX_H_

@@ -1,0 +1,17 @@
+#ifndef PROTO_GRPC_DEFAULTS_H_
+#define PROTO_GRPC_DEFAULTS_H_
+
+#include <cstdlib>
+
+namespace tokendraw {
+
+// Has gRPC poll sockets on the threads that wait for them, which spares a call several thread
+// wake-ups. It affects the whole process and yields to a GRPC_EXPERIMENTS that is already set.
+// Call it first in main, before any thread starts.
+inline void PreferLowLatencyGrpc() {
+  setenv("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener", /*replace=*/0);
+}
+
+}  // namespace tokendraw
+
+#endif  // PROTO_GRPC_DEFAULTS_H_

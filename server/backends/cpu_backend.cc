@@ -1,0 +1,72 @@
+#include "server/backends/cpu_backend.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+
+#include "kernels/cpu/cpu_sampler.h"
+
+namespace tokendraw {
+namespace {
+
+// Start does the whole batch.
+class CpuLane final : public Lane {
+ public:
+  explicit CpuLane(size_t slot_bytes)
+      : slot_bytes_(slot_bytes / 16 * 16),
+        memory_(std::make_unique_for_overwrite<std::byte[]>(kSlots * slot_bytes_)) {}
+
+  SlotMemory Memory(int slot) override {
+    std::byte* start = &memory_[slot * slot_bytes_];
+    return {{start, slot_bytes_}, start};
+  }
+
+  absl::Status Start(int slot, const Batch& batch) override {
+    const auto began = std::chrono::steady_clock::now();
+    for (const Task& task : batch.tasks) sampler_.Sample(task);
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - began;
+    times_[slot].kernel_seconds = elapsed.count();
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<bool> Finished(int /*slot*/) override { return true; }
+  BatchTimes Times(int slot) override { return times_[slot]; }
+
+ private:
+  const size_t slot_bytes_;
+  const std::unique_ptr<std::byte[]> memory_;
+  std::array<BatchTimes, kSlots> times_;
+  CpuSampler sampler_;
+};
+
+int UsableCores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+class CpuBackend final : public Backend {
+ public:
+  const Traits& traits() const override { return traits_; }
+
+  absl::StatusOr<std::unique_ptr<Lane>> CreateLane(size_t slot_bytes) override {
+    return std::make_unique<CpuLane>(slot_bytes);
+  }
+
+ private:
+  // Shared memory is staged too: the sampler needs a row that holds still.
+  const Traits traits_{.name = "cpu",
+                       .device = cpu::SimdTarget(),
+                       .default_workers = std::min(UsableCores(), 32),
+                       .default_pending_work = 1 << 27,
+                       .piece_work = 300'000,
+                       .batch_work = 250'000,
+                       .reads_shared_memory = false};
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> CreateCpuBackend() { return std::make_unique<CpuBackend>(); }
+
+}  // namespace tokendraw

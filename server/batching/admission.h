@@ -1,0 +1,56 @@
+// Bounds the bytes and the work that the server has taken on. Large requests may hold half of each
+// budget for one caller and three quarters in all, so small ones find room beside them. A request
+// of more than half a budget counts as half: it runs, but not beside another like it.
+#ifndef SERVER_BATCHING_ADMISSION_H_
+#define SERVER_BATCHING_ADMISSION_H_
+
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <unordered_map>
+
+namespace tokendraw {
+
+struct Load {
+  uint64_t bytes = 0;
+  uint64_t work = 0;
+};
+
+enum class Refusal { kCalls, kBytes, kWork, kDraining };
+
+class Admission {
+ public:
+  // One request's share, from nothing at first until it is destroyed.
+  class Ticket {
+   public:
+    Ticket(Admission& admission, std::string caller)
+        : admission_(admission), caller_(std::move(caller)) {}
+    Ticket(const Ticket&) = delete;
+    Ticket& operator=(const Ticket&) = delete;
+    ~Ticket() { Shrink({}); }
+
+    // A refusal leaves the share as it was.
+    [[nodiscard]] std::optional<Refusal> Resize(Load load);
+    void Shrink(Load load);
+
+   private:
+    Admission& admission_;
+    const std::string caller_;
+    Load held_;
+  };
+
+  explicit Admission(Load limit) : limit_(limit) {}
+
+  Load pending() const;
+
+ private:
+  const Load limit_;
+  mutable std::mutex mutex_;
+  Load total_;
+  std::unordered_map<std::string, Load> by_caller_;
+};
+
+}  // namespace tokendraw
+
+#endif  // SERVER_BATCHING_ADMISSION_H_

@@ -1,0 +1,170 @@
+#include "server/batching/scheduler.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "kernels/status.h"
+#include "server/batching/slot.h"
+
+namespace tokendraw {
+namespace {
+
+// Logits that need no packing cost a worker this much less.
+constexpr uint64_t kUnstagedDiscount = 16;
+
+Worker::Source OnlyPiece(Piece piece) {
+  return [left = std::optional(std::move(piece))](size_t) mutable {
+    return std::exchange(left, std::nullopt);
+  };
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const Options& options, Backend::Traits traits, Observer& observer)
+    : options_(options), traits_(std::move(traits)), observer_(observer) {}
+
+absl::StatusOr<std::unique_ptr<Scheduler>> Scheduler::Create(const Options& options,
+                                                             Backend& backend, Observer& observer) {
+  std::unique_ptr<Scheduler> self(new Scheduler(options, backend.traits(), observer));
+  const auto sink = [self = self.get()](const Piece& piece) {
+    self->Settle(piece, absl::OkStatus());
+  };
+  for (int i = 0; i < options.workers; ++i) {
+    TD_ASSIGN_OR_RETURN(auto lane, backend.CreateLane(options.slot_bytes));
+    Seat& seat = *self->seats_.emplace_back(std::make_unique<Seat>());
+    seat.worker = std::make_unique<Worker>(std::move(lane), self->traits_, observer, sink);
+    self->Release(seat);
+    seat.thread = std::thread(&Scheduler::Run, self.get(), std::ref(seat));
+  }
+  return self;
+}
+
+Scheduler::~Scheduler() {
+  Stop(absl::UnavailableError("the server is shutting down"));
+  for (const auto& seat : seats_) seat->thread.join();
+}
+
+absl::Status Scheduler::WarmUp() {
+  static constexpr std::array<float, 3> kRow = {0, 1, 0};
+  Request request{.logits = {.rows = 1, .shape = {.vocab = kRow.size()}},
+                  .outputs = 1,
+                  .settings = {{.params = {.top_k = 1}}}};
+  request.logits.bytes.Append(std::as_bytes(std::span(kRow)));
+  for (const auto& seat : seats_) {
+    const auto job = std::make_shared<Job>(request, Job::Options(), nullptr);
+    TD_RETURN_IF_ERROR(seat->worker->Drain(OnlyPiece({job, 0, 1})));
+    if (job->reply().tokens[0] != 1) return absl::InternalError("warm-up drew a wrong token");
+  }
+  return absl::OkStatus();
+}
+
+void Scheduler::Submit(std::shared_ptr<Job> job) {
+  const Request& request = job->request();
+  const size_t bytes = Slot::BytesPerOutput(request);
+  const size_t room = options_.slot_bytes / 16 * 16;
+  if (bytes > room) {
+    return job->Abort(absl::ResourceExhaustedError(absl::StrCat(
+        "one output needs ", bytes, " bytes of staging, but --slot_bytes is ", options_.slot_bytes)));
+  }
+  const bool staged = request.logits.transport == Transport::kInline || !traits_.reads_shared_memory;
+  const auto per_turn = static_cast<int64_t>(
+      traits_.piece_work * (staged ? 1 : kUnstagedDiscount) / request.WorkPerOutput());
+  const bool small = request.outputs <= std::min(per_turn, static_cast<int64_t>(room / bytes));
+  absl::Status refusal = job->Interest(Clock::now());
+
+  std::unique_lock lock(mutex_);
+  refusal.Update(stopped_);
+  if (!refusal.ok()) {
+    lock.unlock();
+    return job->Abort(refusal);
+  }
+  jobs_.insert(job);
+  if (!small || idle_.size() < seats_.size()) {
+    queue_.Push({std::move(job), bytes, std::max<int64_t>(per_turn, 1)});
+    return WakeOneIfNeeded();
+  }
+  Seat& seat = *idle_.back();
+  idle_.pop_back();
+  lock.unlock();
+  observer_.OnDequeued(0);
+  Drain(seat, OnlyPiece({job, 0, request.outputs}));
+}
+
+void Scheduler::WakeOneIfNeeded() {
+  if (waking_ || idle_.empty() || queue_.empty()) return;
+  waking_ = idle_.back()->woken = true;
+  idle_.back()->wake.notify_one();
+  idle_.pop_back();
+}
+
+void Scheduler::Release(Seat& seat) {
+  const std::lock_guard lock(mutex_);
+  idle_.push_back(&seat);
+  WakeOneIfNeeded();
+}
+
+void Scheduler::Drain(Seat& seat, const Worker::Source& source) {
+  if (const absl::Status status = seat.worker->Drain(source); !status.ok()) {
+    return Stop(absl::UnavailableError(absl::StrCat("a worker failed: ", status.message())));
+  }
+  Release(seat);
+}
+
+void Scheduler::Run(Seat& seat) {
+  const Worker::Source source = [this](size_t room) { return Claim(room); };
+  while (true) {
+    {
+      std::unique_lock lock(mutex_);
+      seat.wake.wait(lock, [&] { return seat.woken || !stopped_.ok(); });
+      if (!stopped_.ok()) return;
+      waking_ = seat.woken = false;
+    }
+    Drain(seat, source);
+  }
+}
+
+std::optional<Piece> Scheduler::Claim(size_t room) {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    std::optional<FairQueue::Turn> turn = stopped_.ok() ? queue_.Pop(room) : std::nullopt;
+    WakeOneIfNeeded();
+    lock.unlock();
+    if (!turn) return std::nullopt;
+    if (!turn->dropped.ok()) {
+      Settle(turn->piece, turn->dropped);
+      continue;
+    }
+    if (turn->piece.first == 0) {
+      observer_.OnDequeued(std::chrono::duration<double>(Clock::now() - turn->queued_at).count());
+    }
+    return std::move(turn->piece);
+  }
+}
+
+void Scheduler::Settle(const Piece& piece, const absl::Status& status) {
+  if (!piece.job->Settle(piece.count, status)) return;
+  const std::lock_guard lock(mutex_);
+  jobs_.erase(piece.job);
+}
+
+absl::Status Scheduler::CheckHealth() {
+  for (const auto& seat : seats_) {
+    if (seat->worker->StepAge(Clock::now()) > options_.stall_timeout) {
+      Stop(absl::UnavailableError("a worker is stuck: its batch outlasted --stall_timeout"));
+    }
+  }
+  const std::lock_guard lock(mutex_);
+  return stopped_;
+}
+
+void Scheduler::Stop(const absl::Status& status) {
+  std::unique_lock lock(mutex_);
+  stopped_.Update(status);
+  const auto jobs = std::exchange(jobs_, {});
+  for (const auto& seat : seats_) seat->wake.notify_one();
+  lock.unlock();
+  for (const auto& job : jobs) job->Abort(status);
+}
+
+}  // namespace tokendraw

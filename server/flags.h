@@ -1,0 +1,38 @@
+// The server's command line.
+#ifndef SERVER_FLAGS_H_
+#define SERVER_FLAGS_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "server/backends/choose.h"
+#include "server/batching/admission.h"
+#include "server/batching/scheduler.h"
+#include "server/regions/registry.h"
+#include "server/rpc/lease_server.h"
+#include "server/rpc/rpc_server.h"
+
+namespace tokendraw {
+
+struct ServerOptions {
+  BackendOptions backend;
+  Scheduler::Options scheduler;  // 0 workers leaves the choice to the backend
+  Load max_pending;              // and so does 0 work
+  RpcServer::Options rpc;
+  LeaseServer::Options leases;
+  RegionRegistry::Usage shared_quota;
+  absl::Duration event_timeout;
+  absl::Duration drain_delay;
+  absl::Duration drain_timeout;
+  std::string metrics_address;
+  std::string log_format;
+  std::string log_level;
+};
+
+// Exits after --help, --version or a flag that does not parse.
+absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv);
+
+}  // namespace tokendraw
+
+#endif  // SERVER_FLAGS_H_

@@ -1,0 +1,73 @@
+// Every metric's name, labels and buckets. Series are resolved once and start at zero.
+#ifndef SERVER_METRICS_METRICS_H_
+#define SERVER_METRICS_METRICS_H_
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "kernels/task.h"
+#include "server/batching/admission.h"
+#include "server/batching/observer.h"
+#include "server/batching/request.h"
+
+namespace prometheus {
+class Counter;
+class Exposer;
+class Gauge;
+class Histogram;
+class Registry;
+}  // namespace prometheus
+
+namespace tokendraw {
+
+enum class Method { kSample, kStream };
+
+class Metrics final : public Observer {
+ public:
+  Metrics(const std::string& backend, int workers, size_t pending_bytes_limit);
+  ~Metrics() override;
+
+  // Serves /metrics until destruction, and returns the port.
+  absl::StatusOr<int> Expose(const std::string& address);
+
+  void OnDequeued(double seconds) override;
+  void OnSlotsInUse(int change) override;
+  void OnBatch(const BatchReport& report) override;
+  void OnBusy(double seconds) override;
+
+  void CountCall(Method method, absl::StatusCode code);
+  void TimeCall(Method method, double seconds);
+  void CountRefusal(Refusal refusal);
+  void CountRowError(Reason reason);
+  void CountLogits(Transport transport, size_t bytes);
+  void SetUsage(size_t pending_bytes, size_t shared_buffers, size_t shared_bytes);
+  void SetReady(bool ready);
+
+ private:
+  static constexpr int kStatusCodes = 17;
+
+  std::shared_ptr<prometheus::Registry> registry_;
+  std::array<prometheus::Histogram*, 2> call_seconds_;
+  std::array<prometheus::Histogram*, 4> stage_seconds_;
+  std::array<std::array<prometheus::Counter*, kStatusCodes>, 2> calls_;
+  std::array<prometheus::Counter*, 4> refusals_;
+  std::array<prometheus::Counter*, 3> row_errors_;
+  std::array<prometheus::Counter*, 3> logits_bytes_;
+  prometheus::Histogram* batch_rows_;
+  prometheus::Histogram* batch_calls_;
+  prometheus::Histogram* fill_ratio_;
+  prometheus::Counter* busy_seconds_;
+  prometheus::Gauge* slots_in_use_;
+  prometheus::Gauge* pending_bytes_;
+  prometheus::Gauge* shared_buffers_;
+  prometheus::Gauge* shared_bytes_;
+  prometheus::Gauge* ready_;
+  std::unique_ptr<prometheus::Exposer> exposer_;
+};
+
+}  // namespace tokendraw
+
+#endif  // SERVER_METRICS_METRICS_H_

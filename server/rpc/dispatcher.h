@@ -1,0 +1,73 @@
+// The way of one request, from a unary call or a stream: survey, admit, parse, validate, admit
+// again at its true cost, queue, answer.
+#ifndef SERVER_RPC_DISPATCHER_H_
+#define SERVER_RPC_DISPATCHER_H_
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "grpcpp/support/byte_buffer.h"
+#include "server/batching/admission.h"
+#include "server/batching/scheduler.h"
+#include "server/metrics/metrics.h"
+#include "server/regions/registry.h"
+#include "server/regions/write_waiter.h"
+#include "server/rpc/limits.h"
+#include "tokendraw/v1/sampler.pb.h"
+
+namespace tokendraw {
+
+// The gRPC call that a request came on.
+struct Origin {
+  Method method;
+  std::string peer;
+  Clock::time_point deadline;
+  std::shared_ptr<std::atomic<bool>> cancelled = std::make_shared<std::atomic<bool>>(false);
+};
+
+class Dispatcher {
+ public:
+  struct Parts {
+    RequestLimits limits;
+    Admission& admission;
+    Scheduler& scheduler;
+    WriteWaiter& write_waiter;
+    const RegionRegistry* regions;  // null when shared buffers are off
+    Metrics& metrics;
+  };
+
+  // Keep the ticket until the answer has been written: by then it stands for the reply.
+  using Ticket = std::shared_ptr<Admission::Ticket>;
+  using Answer = std::function<void(uint64_t step_id, absl::StatusOr<v1::SampleResponse>)>;
+
+  explicit Dispatcher(const Parts& parts) : parts_(parts) {}
+
+  Ticket NewTicket(const Origin& origin) const;
+  absl::Status Admit(Admission::Ticket& ticket, Load load) const;
+  // The status for a refusal, which it counts.
+  absl::Status Refuse(Refusal refusal) const;
+  // Counts and logs how a call or step ended.
+  void Record(const Origin& origin, const absl::Status& status) const;
+
+  // Consumes `bytes` and answers once, on any thread, perhaps before it returns.
+  void Dispatch(const Origin& origin, grpc::ByteBuffer& bytes, const Ticket& ticket,
+                Answer answer) const;
+
+ private:
+  struct Exchange;
+
+  absl::Status Start(grpc::ByteBuffer& bytes, const std::shared_ptr<Exchange>& exchange) const;
+  absl::StatusOr<std::shared_ptr<const Region>> Find(const Origin& origin,
+                                                     const std::string& id) const;
+  void Finish(Exchange& exchange, absl::StatusOr<v1::SampleResponse> result) const;
+
+  const Parts parts_;
+};
+
+}  // namespace tokendraw
+
+#endif  // SERVER_RPC_DISPATCHER_H_

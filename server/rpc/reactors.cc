@@ -1,0 +1,226 @@
+#include "server/rpc/reactors.h"
+
+#include <deque>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "grpcpp/impl/proto_utils.h"
+#include "server/rpc/write_response.h"
+
+namespace tokendraw {
+namespace {
+
+// A call that never sends its request must not keep its place, or the bytes it announced.
+constexpr auto kReceiveTimeout = std::chrono::seconds(30);
+
+Origin OriginOf(Method method, const grpc::CallbackServerContext& context) {
+  constexpr auto kFarEnough = std::chrono::hours(24 * 365);
+  const auto left = context.deadline() - std::chrono::system_clock::now();
+  return {method, context.peer(),
+          left > kFarEnough ? Clock::time_point::max() : Clock::now() + left};
+}
+
+grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerContext& context) {
+  if (absl::IsUnavailable(status)) {
+    context.AddTrailingMetadata("grpc-retry-pushback-ms", std::to_string(kPushbackMs));
+  }
+  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+}
+
+uint64_t AnnouncedBytes(const grpc::CallbackServerContext& context) {
+  const auto header = context.client_metadata().find("tokendraw-request-bytes");
+  uint64_t bytes = 0;
+  const bool valid = header != context.client_metadata().end() &&
+                     absl::SimpleAtoi({header->second.data(), header->second.size()}, &bytes);
+  return valid ? bytes : 0;
+}
+
+// What the two methods share. OpenCalls owns a reactor until OnDone, and answers under way too.
+template <typename Self, typename Response>
+class Reactor : public RawReactor<Response>,
+                public OpenCall,
+                public std::enable_shared_from_this<Self> {
+ public:
+  static Self* Start(Method method, grpc::CallbackServerContext& context,
+                     const Dispatcher& dispatcher, OpenCalls& calls) {
+    const auto self = std::make_shared<Self>(method, context, dispatcher, calls);
+    const std::optional<Refusal> refusal = calls.Add(self);
+    self->Begin(refusal ? dispatcher.Refuse(*refusal) : absl::OkStatus());
+    return self.get();
+  }
+
+  // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): make_shared needs it.
+  Reactor(Method method, grpc::CallbackServerContext& context, const Dispatcher& dispatcher,
+          OpenCalls& calls)
+      : origin_(OriginOf(method, context)), context_(context), dispatcher_(dispatcher), calls_(calls) {}
+
+  void OnCancel() override { *origin_.cancelled = true; }
+  void OnDone() override { calls_.Remove(this); }
+
+ protected:
+  const Origin origin_;
+  grpc::CallbackServerContext& context_;  // until Finish
+  const Dispatcher& dispatcher_;
+  OpenCalls& calls_;
+  grpc::ByteBuffer incoming_;
+};
+
+class SampleReactor final : public Reactor<SampleReactor, v1::SampleResponse> {
+ public:
+  using Reactor::Reactor;
+
+  void Begin(absl::Status status) {
+    const uint64_t announced = AnnouncedBytes(context_);
+    if (status.ok()) status = dispatcher_.Admit(*ticket_, {announced, announced / sizeof(float)});
+    if (!status.ok()) return Reject(status);
+    receiving_ = true;
+    StartRead(&incoming_);
+  }
+
+  void OnReadDone(bool received) override {
+    if (!receiving_.exchange(false)) return;
+    if (!received) return Reject(absl::CancelledError("the call ended without a request"));
+    dispatcher_.Dispatch(origin_, incoming_, ticket_,
+                         [self = shared_from_this()](uint64_t, auto result) {
+                           self->Answer(std::move(result));
+                         });
+  }
+
+  void EndIfStalled(Clock::time_point now) override {
+    if (now - began_ > kReceiveTimeout && receiving_.exchange(false)) {
+      Reject(absl::DeadlineExceededError("the request did not arrive within 30 s"));
+    }
+  }
+
+ private:
+  void Reject(const absl::Status& status) {
+    dispatcher_.Record(origin_, status);
+    ticket_->Shrink({});
+    Answer(status);
+  }
+
+  void Answer(absl::StatusOr<v1::SampleResponse> result) {
+    if (!result.ok()) return Finish(ToGrpc(result.status(), context_));
+    response_ = *std::move(result);
+    StartWriteAndFinish(&response_, {}, grpc::Status::OK);
+  }
+
+  const Clock::time_point began_ = Clock::now();
+  const Dispatcher::Ticket ticket_ = dispatcher_.NewTicket(origin_);
+  std::atomic<bool> receiving_ = false;
+  v1::SampleResponse response_;
+};
+
+// Reads only while fewer than kMaxStreamSteps are unanswered or unwritten, so a client that does
+// not read its replies holds up nobody but itself.
+class StreamReactor final : public Reactor<StreamReactor, v1::SampleStreamResponse> {
+ public:
+  using Reactor::Reactor;
+
+  void Begin(const absl::Status& status) {
+    if (!status.ok()) dispatcher_.Record(origin_, status);
+    const std::lock_guard lock(mutex_);
+    if (!status.ok()) ending_ = status;
+    Advance();
+  }
+
+  void Drain() override {
+    const std::lock_guard lock(mutex_);
+    if (!ending_) ending_ = absl::UnavailableError("the server is shutting down; retry");
+    Advance();
+  }
+
+  void OnReadDone(bool received) override {
+    grpc::ByteBuffer bytes;
+    {
+      const std::lock_guard lock(mutex_);
+      reading_ = false;
+      if (!received && !ending_) ending_ = absl::OkStatus();
+      if (ending_) return Advance();
+      bytes.Swap(&incoming_);
+      ++steps_;
+      Advance();
+    }
+    const Dispatcher::Ticket ticket = dispatcher_.NewTicket(origin_);
+    dispatcher_.Dispatch(origin_, bytes, ticket,
+                         [self = shared_from_this(), ticket](uint64_t id, auto result) {
+                           self->Answer(id, std::move(result), ticket);
+                         });
+  }
+
+  void OnWriteDone(bool written) override {
+    const std::lock_guard lock(mutex_);
+    writing_ = false;
+    outgoing_.pop_front();
+    --steps_;
+    if (!written) {
+      broken_ = true;
+      if (!ending_) ending_ = absl::CancelledError("the stream broke");
+    }
+    Advance();
+  }
+
+ private:
+  struct Outgoing {
+    v1::SampleStreamResponse message;
+    Dispatcher::Ticket ticket;
+  };
+
+  void Answer(uint64_t id, absl::StatusOr<v1::SampleResponse> result, Dispatcher::Ticket ticket) {
+    Outgoing outgoing{.ticket = std::move(ticket)};
+    outgoing.message.set_id(id);
+    if (result.ok()) {
+      *outgoing.message.mutable_response() = *std::move(result);
+    } else {
+      *outgoing.message.mutable_failure() = WriteFailure(result.status());
+    }
+    const std::lock_guard lock(mutex_);
+    outgoing_.push_back(std::move(outgoing));
+    Advance();
+  }
+
+  // Starts whatever is due. The caller holds the mutex.
+  void Advance() {
+    if (finished_) return;
+    if (broken_) {
+      steps_ -= static_cast<int>(outgoing_.size());
+      outgoing_.clear();
+    }
+    if (!writing_ && !outgoing_.empty()) {
+      writing_ = true;
+      StartWrite(&outgoing_.front().message);
+    }
+    if (!ending_ && !reading_ && steps_ < RequestLimits::kMaxStreamSteps) {
+      reading_ = true;
+      StartRead(&incoming_);
+    }
+    if (ending_ && steps_ == 0) {
+      finished_ = true;
+      Finish(ToGrpc(*ending_, context_));
+    }
+  }
+
+  std::mutex mutex_;
+  std::deque<Outgoing> outgoing_;
+  int steps_ = 0;
+  bool reading_ = false;
+  bool writing_ = false;
+  bool broken_ = false;
+  bool finished_ = false;
+  std::optional<absl::Status> ending_;
+};
+
+}  // namespace
+
+RawReactor<v1::SampleResponse>* StartSample(grpc::CallbackServerContext& context,
+                                            const Dispatcher& dispatcher, OpenCalls& calls) {
+  return SampleReactor::Start(Method::kSample, context, dispatcher, calls);
+}
+
+RawReactor<v1::SampleStreamResponse>* StartSampleStream(grpc::CallbackServerContext& context,
+                                                        const Dispatcher& dispatcher,
+                                                        OpenCalls& calls) {
+  return StreamReactor::Start(Method::kStream, context, dispatcher, calls);
+}
+
+}  // namespace tokendraw

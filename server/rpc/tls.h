@@ -1,0 +1,19 @@
+#ifndef SERVER_RPC_TLS_H_
+#define SERVER_RPC_TLS_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "grpcpp/security/server_credentials.h"
+#include "server/rpc/rpc_server.h"
+
+namespace tokendraw {
+
+// Plain without a certificate. With one, the files are checked now and read again every
+// `options.reload` for new connections.
+absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> ServerCredentials(
+    const TlsOptions& options);
+
+}  // namespace tokendraw
+
+#endif  // SERVER_RPC_TLS_H_

@@ -1,0 +1,136 @@
+#include "server/serve.h"
+
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "kernels/status.h"
+#include "proto/grpc_defaults.h"
+#include "server/flags.h"
+#include "server/logging.h"
+#include "server/rpc/dispatcher.h"
+#include "spdlog/spdlog.h"
+#include "version.h"
+
+namespace tokendraw {
+namespace {
+
+sigset_t StopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  return signals;
+}
+
+// The main thread's part once the server runs: it watches over the others.
+class Supervisor {
+ public:
+  Supervisor(const Dispatcher::Parts& parts, RpcServer& rpc) : parts_(parts), rpc_(rpc) {}
+
+  void SetReady(bool ready) {
+    rpc_.SetReady(ready);
+    parts_.metrics.SetReady(ready);
+  }
+
+  // Returns after the timeout, at a stop signal, or once `done` holds.
+  void Watch(absl::Duration timeout, const std::function<bool()>& done = nullptr) {
+    const sigset_t signals = StopSignals();
+    const timespec tick = absl::ToTimespec(absl::Milliseconds(50));
+    const absl::Time end = absl::Now() + timeout;
+    while (absl::Now() < end && !(done && done()) && sigtimedwait(&signals, nullptr, &tick) < 0) {
+      if (const absl::Status health = parts_.scheduler.CheckHealth(); !health.ok()) Die(health);
+      rpc_.calls().EndStalled();
+      const auto shared = parts_.regions ? parts_.regions->usage() : RegionRegistry::Usage();
+      parts_.metrics.SetUsage(parts_.admission.pending().bytes, shared.buffers,
+                              shared.host_bytes + shared.device_bytes);
+    }
+  }
+
+ private:
+  // A dead CUDA context or a stuck thread cannot be cleaned up, only left behind.
+  [[noreturn]] void Die(const absl::Status& fault) {
+    spdlog::error("{}; exiting for a restart", fault.message());
+    SetReady(false);
+    rpc_.calls().Drain();
+    absl::SleepFor(absl::Milliseconds(250));  // for the failed calls' answers to leave
+    std::_Exit(1);
+  }
+
+  const Dispatcher::Parts& parts_;
+  RpcServer& rpc_;
+};
+
+absl::Status Run(ServerOptions options, const WrapBackend& wrap) {
+  TD_ASSIGN_OR_RETURN(const ChosenBackend chosen, ChooseBackend(options.backend));
+  const std::unique_ptr<Backend> wrapped = wrap ? wrap(*chosen.backend) : nullptr;
+  Backend& backend = wrapped ? *wrapped : *chosen.backend;
+  const Backend::Traits& traits = backend.traits();
+  spdlog::info("tokendraw {} uses the {} backend ({}): {}", kVersion, traits.name, traits.device,
+               chosen.why);
+  int& workers = options.scheduler.workers;
+  if (workers == 0) workers = traits.default_workers;
+  if (options.max_pending.work == 0) options.max_pending.work = workers * traits.default_pending_work;
+
+  Metrics metrics(traits.name, workers, options.max_pending.bytes);
+  if (!options.metrics_address.empty()) {
+    TD_ASSIGN_OR_RETURN(const int port, metrics.Expose(options.metrics_address));
+    spdlog::info("metrics on port {}", port);
+  }
+  Admission admission(options.max_pending);
+  RegionRegistry regions(options.shared_quota, *chosen.importer);
+  TD_ASSIGN_OR_RETURN(const auto scheduler, Scheduler::Create(options.scheduler, backend, metrics));
+  TD_RETURN_IF_ERROR(scheduler->WarmUp());
+  WriteWaiter write_waiter(*scheduler, absl::ToChronoNanoseconds(options.event_timeout));
+  std::unique_ptr<LeaseServer> leases;
+  if (!options.leases.path.empty()) {
+    TD_ASSIGN_OR_RETURN(leases, LeaseServer::Start(options.leases, regions));
+  }
+  const Dispatcher::Parts parts{options.rpc.limits, admission,  *scheduler, write_waiter,
+                                leases ? &regions : nullptr, metrics};
+  const Dispatcher dispatcher(parts);
+  TD_ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start(options.rpc, traits, dispatcher));
+
+  Supervisor supervisor(parts, *rpc);
+  spdlog::info("listening on {}", absl::StrJoin(rpc->addresses(), ", "));
+  supervisor.SetReady(true);
+  supervisor.Watch(absl::InfiniteDuration());
+
+  spdlog::info("draining");
+  supervisor.SetReady(false);
+  supervisor.Watch(options.drain_delay);
+  rpc->calls().Drain();
+  supervisor.Watch(options.drain_timeout, [&] { return rpc->calls().empty(); });
+  scheduler->Stop(absl::UnavailableError("the server is shutting down; retry"));
+  spdlog::info("stopped");
+  if (rpc->calls().empty()) return absl::OkStatus();
+  // What outlasted the drain may be a stuck worker, which could not be joined.
+  absl::SleepFor(absl::Milliseconds(250));
+  std::_Exit(0);
+}
+
+}  // namespace
+
+int Serve(int argc, char** argv, const WrapBackend& wrap) {
+  PreferLowLatencyGrpc();
+  // Before any thread starts, so that only Watch receives them.
+  const sigset_t signals = StopSignals();
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);
+
+  const absl::StatusOr<ServerOptions> options = ParseFlags(argc, argv);
+  absl::Status status =
+      options.ok() ? SetUpLogging(options->log_format, options->log_level) : options.status();
+  if (!status.ok()) {
+    std::cerr << "tokendraw-server: " << status.message() << "\n";
+    return 2;
+  }
+  status = Run(*options, wrap);
+  if (status.ok()) return 0;
+  spdlog::error("{}", status.message());
+  return absl::IsInvalidArgument(status) ? 2 : 1;
+}
+
+}  // namespace tokendraw

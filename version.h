@@ -1,0 +1,10 @@
+#ifndef VERSION_H_
+#define VERSION_H_
+
+namespace tokendraw {
+
+inline constexpr char kVersion[] = "0.1.0";
+
+}  // namespace tokendraw
+
+#endif  // VERSION_H_
