@@ -14,11 +14,12 @@ if [[ ! -x $bundle/bin/tokendraw-server ]]; then
 fi
 
 mkdir "$root"
-mkdir -p "$root"/{dev,etc/ld.so.conf.d,lib64,opt/tokendraw,proc,run,sys,tmp}
+mkdir -p "$root"/{dev,etc/ld.so.conf.d,lib64,opt/tokendraw/bin,proc,run,sys,tmp}
 mkdir -p "$root"/{usr/bin,usr/share/doc/libc6,var/lib/dpkg/status.d}
 chmod 1777 "$root/tmp"
 
-cp -R "$bundle"/{bin,lib} "$root/opt/tokendraw"
+cp "$bundle"/bin/{tokendraw,tokendraw-server} "$root/opt/tokendraw/bin"
+cp -R "$bundle/lib" "$root/opt/tokendraw"
 # The in-process library is for decoders; neither program loads it.
 rm -f "$root"/opt/tokendraw/lib/libtokendraw.so*
 chmod -R u=rwX,go=rX "$root/opt/tokendraw"

@@ -1,0 +1,51 @@
+"""Traffic for the monitoring tests. It uses the bare stubs, since a client would retry refusals."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import grpc
+import numpy as np
+from tokendraw.v1 import sampler_pb2 as api
+from tokendraw.v1.sampler_pb2_grpc import SamplerStub
+
+
+def request(row, outputs):
+    logits = api.Logits(rows=1, vocab=len(row), dtype=api.DTYPE_F32, data=row.tobytes())
+    return api.SampleRequest(logits=logits, indices=[0] * outputs, params=[api.Params(top_p=0.9)])
+
+
+ROW = np.random.default_rng(0).standard_normal(1 << 15, dtype=np.float32)
+SMALL = request(ROW[:100], 4)
+LARGE = request(ROW, 1024)
+NAN = request(np.full(100, np.nan, np.float32), 1)
+
+
+def unary(message):
+    return lambda stub: stub.Sample(message, timeout=30)
+
+
+def step(message, timeout_ms=0):
+    steps = [api.SampleStreamRequest(request=message, timeout_ms=timeout_ms)]
+    return lambda stub: list(stub.SampleStream(iter(steps), timeout=30))
+
+
+ORDINARY = [unary(SMALL), step(SMALL)]
+EXCESSIVE = [*[unary(LARGE)] * 8, unary(NAN), step(SMALL, timeout_ms=1)]
+
+
+def drive(calls_by_address, seconds):
+    """Repeats each call from a thread of its own."""
+    end = time.monotonic() + seconds
+
+    def repeat(address, call):
+        with grpc.insecure_channel(address, [("grpc.enable_retries", 0)]) as channel:
+            stub = SamplerStub(channel)
+            while time.monotonic() < end:
+                with suppress(grpc.RpcError):
+                    call(stub)
+                time.sleep(0.03)
+
+    jobs = [(address, call) for address, calls in calls_by_address.items() for call in calls]
+    with ThreadPoolExecutor(len(jobs)) as threads:
+        list(threads.map(lambda job: repeat(*job), jobs))

@@ -1,0 +1,154 @@
+"""Every query in deploy/, against a real Prometheus that scrapes real servers under load."""
+
+import json
+import math
+import re
+import time
+import urllib.parse
+import urllib.request
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from tests.deploy import load
+from tests.deploy.manifests import ALERTS, only, render
+from tests.deploy.tools import DEPLOY, daemon, eventually, prometheus_tool, run
+from tests.support.server import Server, free_port
+
+RULES = {rule["alert"]: rule for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
+DASHBOARD = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
+# The moment that each alert is for, if not overload.
+CAUSES = {
+    "TokendrawNoReadyReplica": "dead",
+    "TokendrawReplicaDown": "dead",
+    "TokendrawReplicaRestarted": "restarted",
+}
+
+
+class Prometheus:
+    def __init__(self, address):
+        self._address = address
+
+    def get(self, path, **parameters):
+        url = f"http://{self._address}/api/v1/{path}?{urllib.parse.urlencode(parameters)}"
+        with urllib.request.urlopen(url, timeout=30) as reply:
+            return json.load(reply)["data"]
+
+    def query(self, expression, moment=None):
+        """Pairs of labels and value."""
+        series = self.get("query", query=expression, time=moment or time.time())["result"]
+        return [(each["metric"], float(each["value"][1])) for each in series]
+
+    def wait_for(self, expression):
+        eventually(lambda: self.query(expression))
+        return time.time()
+
+
+def configuration(servers):
+    """Labels the targets as the chart's ServiceMonitor would."""
+    jobs = [
+        {
+            "job_name": f"{name}-tokendraw",
+            "static_configs": [
+                {"targets": [server.metrics_address], "labels": {"namespace": "test", "pod": name}}
+            ],
+        }
+        for name, server in servers.items()
+    ]
+    timing = {"scrape_interval": "500ms", "evaluation_interval": "1s"}
+    return {"global": timing, "rule_files": [str(ALERTS)], "scrape_configs": jobs}
+
+
+@pytest.fixture(scope="module")
+def watched(tmp_path_factory):
+    """One service is healthy throughout. The other is overloaded, then dies, then restarts."""
+    folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
+    command = [prometheus_tool("prometheus"), f"--web.listen-address={address}"]
+    prometheus, moments = Prometheus(address), {}
+    with (
+        Server("--workers=2") as healthy,
+        Server("--workers=1", f"--max_pending_work={1 << 27}") as troubled,
+    ):
+        settings = configuration({"healthy": healthy, "troubled": troubled})
+        (folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
+        with daemon(folder / "log", *command, "--config.file=prometheus.yml", cwd=folder):
+            prometheus.wait_for("sum(tokendraw_ready) == 2")
+            load.drive({healthy.address: load.ORDINARY, troubled.address: load.EXCESSIVE}, 7)
+            moments["overloaded"] = time.time() - 1
+            troubled.kill()
+            moments["dead"] = prometheus.wait_for("up == 0")
+            troubled.start()
+            moments["restarted"] = prometheus.wait_for("sum(tokendraw_ready) == 2")
+            yield SimpleNamespace(prometheus=prometheus, moments=moments)
+
+
+def shortened(expression):
+    """Rates over seconds instead of minutes, which is how long the load lasts."""
+    return re.sub(r"\[[15]m\]", "[5s]", expression)
+
+
+def as_grafana_sends(expression, job=".*"):
+    variables = {"$namespace": "test", "$job": job, "$instance": ".*", "$__rate_interval": "1m"}
+    return re.sub(r"\$\w+", lambda variable: variables[variable[0]], expression)
+
+
+def test_promtool_passes_the_rules_and_their_tests():
+    tests = ALERTS.with_name("alerts_test.yaml")
+    assert f"{len(RULES)} rules found" in run(prometheus_tool("promtool"), "check", "rules", ALERTS)
+    assert "SUCCESS" in run(prometheus_tool("promtool"), "test", "rules", tests)
+    assert set(re.findall(r"alertname: (\w+)", tests.read_text())) == set(RULES)
+
+
+def test_prometheus_evaluates_every_rule(watched):
+    (group,) = watched.prometheus.get("rules")["groups"]
+    assert {rule["name"]: rule["health"] for rule in group["rules"]} == dict.fromkeys(RULES, "ok")
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_an_alert_measures_both_services_and_singles_out_the_troubled(watched, name):
+    expression = RULES[name]["expr"].strip()
+    measure = re.fullmatch(r"(.*) (?:>|==) [\d.]+", expression, re.DOTALL)[1]
+    measured = watched.prometheus.query(measure, watched.moments["overloaded"])
+    assert len({labels["job"] for labels, _ in measured}) == 2
+    assert all(math.isfinite(value) for _, value in measured)
+
+    moment = watched.moments[CAUSES.get(name, "overloaded")]
+    firing = watched.prometheus.query(shortened(expression), moment)
+    assert {labels["job"] for labels, _ in firing} == {"troubled-tokendraw"}, measured
+
+
+@pytest.mark.parametrize("panel", DASHBOARD["panels"], ids=lambda panel: panel["title"])
+def test_a_panel_has_data(watched, panel):
+    moment = watched.moments["overloaded"]
+    for target in panel["targets"]:
+        series = watched.prometheus.query(as_grafana_sends(target["expr"]), moment)
+        assert series
+        for labels, value in series:
+            assert math.isfinite(value), labels
+            assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= set(labels)
+        assert not watched.prometheus.query(as_grafana_sends(target["expr"], job="other"), moment)
+
+
+def test_the_dashboards_menus_have_choices(watched):
+    _, *menus = DASHBOARD["templating"]["list"]
+    for menu in menus:
+        selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", menu["query"]).groups()
+        match = {"match[]": as_grafana_sends(selector)}
+        assert watched.prometheus.get(f"label/{label}/values", **match)
+
+
+def test_the_autoscalers_metric_tells_a_busy_pod_from_an_idle_one(watched):
+    adapter = yaml.safe_load((DEPLOY / "prometheus/adapter-values.yaml").read_text())
+    (rule,) = adapter["rules"]["custom"]
+    autoscaler = only("HorizontalPodAutoscaler", render("--set=autoscaling.enabled=true"))
+    goal = autoscaler["spec"]["metrics"][0]["pods"]
+    assert goal["metric"]["name"] == rule["name"]["as"]
+
+    (labels, _), _ = watched.prometheus.query(rule["seriesQuery"])
+    parts = {"Series": labels["__name__"], "LabelMatchers": 'namespace="test"', "GroupBy": "pod"}
+    expression = re.sub(r"<<\.(\w+)>>", lambda part: parts[part[1]], rule["metricsQuery"])
+    series = watched.prometheus.query(shortened(expression), watched.moments["overloaded"])
+    by_pod = {labels["pod"]: value for labels, value in series}
+    target = int(goal["target"]["averageValue"].removesuffix("m")) / 1000
+    assert by_pod["healthy"] < target < by_pod["troubled"]
