@@ -62,16 +62,16 @@ groups:
           summary: "{{ $labels.instance }} is busy {{ $value | humanizePercentage }} of the time."
           description: Add replicas. If the others are idle, clients are not using the headless Service.
 
-      - alert: TokendrawSlowQueue
+      - alert: TokendrawSlowCalls
         expr: |
           histogram_quantile(0.99, sum by (namespace, job, le) (
-            rate(tokendraw_stage_duration_seconds_bucket{stage="queue"}[5m])
-          )) > 0.05
+            rate(tokendraw_call_duration_seconds_bucket[5m])
+          )) > 0.1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "1% of calls to {{ $labels.job }} queue for over {{ $value | humanizeDuration }}."
-          description: Add replicas or workers, or look for another process on the GPU.
+          summary: "1% of calls to {{ $labels.job }} take over {{ $value | humanizeDuration }}."
+          description: See which stage is slow. Add replicas, or look for another process on the GPU.
 
       - alert: TokendrawRowErrors
         expr: sum by (namespace, job, reason) (rate(tokendraw_row_errors_total[5m])) > 0

@@ -18,9 +18,9 @@ tests:
       - {series: 'tokendraw_refusals_total{job="tokendraw", reason="draining"}', values: 0+500x30}
       - {series: 'tokendraw_refusals_total{job="tokendraw", reason="bytes"}', values: 0+50x30}
       - {series: 'tokendraw_row_errors_total{job="tokendraw", reason="nan_logits"}', values: 0x5 1x25}
-      - {series: 'tokendraw_stage_duration_seconds_bucket{job="tokendraw", stage="queue", le="0.01"}', values: 0+995x30}
-      - {series: 'tokendraw_stage_duration_seconds_bucket{job="tokendraw", stage="queue", le="1"}', values: 0+1000x30}
-      - {series: 'tokendraw_stage_duration_seconds_bucket{job="tokendraw", stage="queue", le="+Inf"}', values: 0+1000x30}
+      - {series: 'tokendraw_call_duration_seconds_bucket{job="tokendraw", le="0.01"}', values: 0+995x30}
+      - {series: 'tokendraw_call_duration_seconds_bucket{job="tokendraw", le="1"}', values: 0+1000x30}
+      - {series: 'tokendraw_call_duration_seconds_bucket{job="tokendraw", le="+Inf"}', values: 0+1000x30}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[30m])', eval_time: 30m, exp_samples: []}
 
@@ -29,8 +29,8 @@ tests:
     input_series:
       - {series: 'tokendraw_calls_total{job="tokendraw", code="INTERNAL"}', values: 0x30}
       - {series: 'tokendraw_refusals_total{job="tokendraw", reason="work"}', values: 0x30}
-      - {series: 'tokendraw_stage_duration_seconds_bucket{job="tokendraw", stage="queue", le="1"}', values: 0x30}
-      - {series: 'tokendraw_stage_duration_seconds_bucket{job="tokendraw", stage="queue", le="+Inf"}', values: 0x30}
+      - {series: 'tokendraw_call_duration_seconds_bucket{job="tokendraw", le="1"}', values: 0x30}
+      - {series: 'tokendraw_call_duration_seconds_bucket{job="tokendraw", le="+Inf"}', values: 0x30}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS[30m])', eval_time: 30m, exp_samples: []}
 
@@ -85,8 +85,8 @@ tests:
       - {series: 'tokendraw_refusals_total{job="tokendraw", reason="work"}', values: 0+200x30}
       - {series: 'tokendraw_workers{job="tokendraw", instance="a"}', values: 4x30}
       - {series: 'tokendraw_worker_busy_seconds_total{job="tokendraw", instance="a"}', values: 0+216x30}
-      - {series: 'tokendraw_stage_duration_seconds_bucket{job="tokendraw", stage="queue", le="1"}', values: 0+500x30}
-      - {series: 'tokendraw_stage_duration_seconds_bucket{job="tokendraw", stage="queue", le="+Inf"}', values: 0+800x30}
+      - {series: 'tokendraw_call_duration_seconds_bucket{job="tokendraw", le="1"}', values: 0+500x30}
+      - {series: 'tokendraw_call_duration_seconds_bucket{job="tokendraw", le="+Inf"}', values: 0+800x30}
     alert_rule_test:
       - alertname: TokendrawCallsFailing
         eval_time: 10m
@@ -102,13 +102,13 @@ tests:
             exp_annotations:
               summary: tokendraw tells 20% of calls to retry.
               description: Add replicas, or raise the limit that the refusals' reason names.
-      - alertname: TokendrawSlowQueue
+      - alertname: TokendrawSlowCalls
         eval_time: 15m
         exp_alerts:
           - exp_labels: {severity: warning, job: tokendraw}
             exp_annotations:
-              summary: 1% of calls to tokendraw queue for over 1s.
-              description: Add replicas or workers, or look for another process on the GPU.
+              summary: 1% of calls to tokendraw take over 1s.
+              description: See which stage is slow. Add replicas, or look for another process on the GPU.
       - {alertname: TokendrawWorkersSaturated, eval_time: 15m, exp_alerts: []}
       - alertname: TokendrawWorkersSaturated
         eval_time: 25m

@@ -17,7 +17,7 @@ def request(row, outputs):
 
 ROW = np.random.default_rng(0).standard_normal(1 << 15, dtype=np.float32)
 SMALL = request(ROW[:100], 4)
-LARGE = request(ROW, 1024)
+LARGE = request(ROW, 2048)
 NAN = request(np.full(100, np.nan, np.float32), 1)
 
 

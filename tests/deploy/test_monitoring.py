@@ -64,15 +64,20 @@ def configuration(servers):
 def watched(tmp_path_factory):
     """One service is healthy throughout. The other is overloaded, then dies, then restarts."""
     folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
-    command = [prometheus_tool("prometheus"), f"--web.listen-address={address}"]
+    command = [
+        prometheus_tool("prometheus"),
+        f"--web.listen-address={address}",
+        f"--config.file={folder}/prometheus.yml",
+        f"--storage.tsdb.path={folder}/data",
+    ]
     prometheus, moments = Prometheus(address), {}
     with (
         Server("--workers=2") as healthy,
-        Server("--workers=1", f"--max_pending_work={1 << 27}") as troubled,
+        Server("--workers=1", f"--max_pending_work={1 << 28}") as troubled,
     ):
         settings = configuration({"healthy": healthy, "troubled": troubled})
         (folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
-        with daemon(folder / "log", *command, "--config.file=prometheus.yml", cwd=folder):
+        with daemon(folder / "log", *command):
             prometheus.wait_for("sum(tokendraw_ready) == 2")
             load.drive({healthy.address: load.ORDINARY, troubled.address: load.EXCESSIVE}, 7)
             moments["overloaded"] = time.time() - 1
