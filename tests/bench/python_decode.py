@@ -23,6 +23,7 @@ from tests.python.decoder import Decoder
 from tests.support.server import BUNDLE, Server
 
 VOCAB, TOP_K, TOP_P = 128_256, 50, 0.9
+TURN = 25
 Choose = Callable[[torch.Tensor, int], torch.Tensor]
 
 
@@ -91,40 +92,40 @@ def time_decoding(server: Server, steps: int) -> None:
 
 
 def time_overhead(server: Server, calls: int) -> None:
-    """The two kinds of call take turns, so that both meet the same machine."""
     client = tokendraw.Client(server.address, shared_socket=server.folder / "lease.sock")
     logits = client.shared_array((8, VOCAB), torch.bfloat16)
     logits.copy_(torch.randn(8, VOCAB) * 3)
-    with client, grpc.insecure_channel(server.address) as channel:
+    with client, client.stream() as stream, grpc.insecure_channel(server.address) as channel:
         empty_call: Any = channel.unary_unary("/tokendraw.v1.Sampler/GetInfo")
-        choose = through(client)
-
-        def medians(count: int) -> tuple[float, float]:
-            empty, shared = [], []
-            for step in range(count):
-                started = time.perf_counter()
-                empty_call(b"")
-                between = time.perf_counter()
-                choose(logits, step)
-                shared.append(time.perf_counter() - between)
-                empty.append(between - started)
-            return statistics.median(empty) * 1e6, statistics.median(shared) * 1e6
-
-        medians(100)
-        before = server.metric("tokendraw_call_duration_seconds_sum")
-        empty, shared = medians(calls)
-    own = (server.metric("tokendraw_call_duration_seconds_sum") - before) / calls * 1e6
-    print(
-        f"Shared memory, batch 8: median {shared:.0f} us; empty grpcio call: median {empty:.0f} us;"
-        f" in the server: mean {own:.0f} us; ratio {shared / (empty + own):.2f}",
-        flush=True,
-    )
+        kinds: dict[str, Choose] = {
+            "empty": lambda _logits, _step: empty_call(b""),
+            "sample": through(client),
+            "stream": through(stream),
+        }
+        times: dict[str, list[float]] = {kind: [] for kind in kinds}
+        # They take turns, so that all meet the same machine.
+        for first in range(0, calls, TURN):
+            for kind, call in kinds.items():
+                for step in range(first, first + TURN):
+                    started = time.perf_counter()
+                    call(logits, step)
+                    times[kind].append(time.perf_counter() - started)
+    empty = statistics.median(times.pop("empty")) * 1e6
+    print(f"Empty grpcio call: median {empty:.0f} us")
+    for method, seconds in times.items():
+        total = server.metric("tokendraw_call_duration_seconds_sum", method=method)
+        median, own = statistics.median(seconds) * 1e6, total / len(seconds) * 1e6
+        print(
+            f"Shared memory, batch 8, {method}: median {median:.0f} us, "
+            f"in the server {own:.0f} us (mean); {median / (empty + own):.2f} x (empty + server)",
+            flush=True,
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=24, help="in a decode loop; 0 skips them")
-    parser.add_argument("--calls", type=int, default=1000, help="to time the overhead")
+    parser.add_argument("--calls", type=int, default=2000, help="to time the overhead")
     args = parser.parse_args()
     has_gpu = torch.cuda.is_available()
     device = torch.cuda.get_device_name() if has_gpu else "CPU backend"

@@ -1,8 +1,13 @@
+import os
+
 import pytest
 import tokendraw
 
 from tests.python.support import SHARED_FLAG, TRANSPORTS, open_sampler
 from tests.support.server import Server
+
+# PyTorch's threads spin while they wait, which on a small busy machine is ten times slower.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @pytest.fixture(scope="session")

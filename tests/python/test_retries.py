@@ -1,7 +1,11 @@
 import asyncio
 import contextlib
 import itertools
+import os
+import signal
 import socket
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -13,11 +17,23 @@ import pytest
 import tokendraw
 from tokendraw.v1 import sampler_pb2 as pb
 
-from tests.python.support import TRANSPORTS, open_sampler, random_logits, restarting, wait_until
-from tests.support.server import Server, free_port
+from tests.python.support import (
+    TRANSPORTS,
+    lease_socket,
+    open_sampler,
+    random_logits,
+    restarting,
+    wait_until,
+)
+from tests.support.server import ROOT, Server, free_port
 
 LOGITS = random_logits()
 WAYS = ["blocking-unary", "blocking-stream", "asyncio-unary", "asyncio-stream"]
+
+
+def freeze(server):
+    server.process.send_signal(signal.SIGSTOP)
+    os.waitpid(server.process.pid, os.WUNTRACED)
 
 
 @contextlib.contextmanager
@@ -146,11 +162,11 @@ def test_an_unreachable_server_is_named(way):
 
 def test_a_listener_that_never_answers_counts_as_unreachable():
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        client = tokendraw.Client(f"127.0.0.1:{silent.getsockname()[1]}", connect_timeout=0.5)
+        client = tokendraw.Client(f"127.0.0.1:{silent.getsockname()[1]}", connect_timeout=1)
         started = time.monotonic()
         with client, pytest.raises(tokendraw.Error, match="cannot reach"):
             client.sample(LOGITS[0])
-    assert time.monotonic() - started < 3
+    assert time.monotonic() - started < 1.9
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
@@ -166,7 +182,7 @@ def test_steps_in_flight_survive_a_restart_and_fail_alone(own_server, client):
     expected = [client.sample(logits + step, seed=1, offset=step).token_ids for step in range(9)]
     with tokendraw.Client(own_server.address) as own, own.stream() as stream:
         stream.sample(logits)
-        psutil.Process(own_server.process.pid).suspend()
+        freeze(own_server)
         bad = stream.submit(logits, top_p=2)
         steps, reused = [], np.empty_like(logits)
         for step in range(9):
@@ -195,13 +211,12 @@ def test_an_oversized_step_fails_alone():
 
 @pytest.mark.parametrize("way", WAYS)
 def test_a_frozen_server_costs_one_deadline(own_server, way):
-    process = psutil.Process(own_server.process.pid)
     with open_sampler(way, own_server) as sample:
         sample(LOGITS[0])
-        process.suspend()
+        freeze(own_server)
         with pytest.raises(tokendraw.Error, match=r"within 0\.2 s"):
             sample(LOGITS[1], timeout=0.2)
-        process.resume()
+        own_server.process.send_signal(signal.SIGCONT)
         assert sample(LOGITS[2], temperature=0).token_ids[0] == LOGITS[2].argmax()
 
 
@@ -231,3 +246,25 @@ def test_a_client_that_is_never_closed_leaks_no_connection(own_server):
         tokendraw.Client(own_server.address).sample(LOGITS[0])
         tokendraw.Client(own_server.address).stream().sample(LOGITS[0])
     wait_until(lambda: process.num_fds() <= before + 2)
+
+
+def test_an_asyncio_client_in_a_second_loop_says_so(server):
+    client = tokendraw.AsyncClient(server.address)
+    with contextlib.closing(asyncio.new_event_loop()) as first:
+        first.run_until_complete(client.info())
+        with pytest.raises(tokendraw.Error, match="another event loop"):
+            asyncio.run(client.info())
+        first.run_until_complete(client.close())
+
+
+def test_a_program_that_closes_nothing_exits_quietly(server):
+    program = f"""
+import tokendraw
+client = tokendraw.Client("{server.address}", shared_socket="{lease_socket(server)}")
+stream, logits = client.stream(), client.shared_array(5, "float32")
+stream.sample(logits)
+stream.submit(logits)
+"""
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, cwd=ROOT / "client/python/src", capture_output=True, timeout=30)
+    assert (done.returncode, done.stderr) == (0, b"")

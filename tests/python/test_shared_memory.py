@@ -16,8 +16,9 @@ def sidecar(server, **settings):
     return tokendraw.Client(server.address, shared_socket=lease_socket(server), **settings)
 
 
-def leases(server):
-    return server.metric("tokendraw_shared_buffers")
+def expect_leases(server, count):
+    """The server refreshes this gauge on a timer."""
+    wait_until(lambda: server.metric("tokendraw_shared_buffers") == count)
 
 
 def test_views_of_a_shared_array_are_read_in_place(own_server, client):
@@ -27,9 +28,9 @@ def test_views_of_a_shared_array_are_read_in_place(own_server, client):
         for view in (array, array[3], array[1::2, 1:900]):
             expected = client.sample(view, seed=1).token_ids
             assert shared.sample(view, seed=1).token_ids.tolist() == expected.tolist()
-        assert leases(own_server) == 1
+        expect_leases(own_server, 1)
         assert shared.sample(array.T, temperature=0).token_ids.tolist() == [*LOGITS.argmax(0)]
-        assert leases(own_server) == 2
+        expect_leases(own_server, 2)
     assert own_server.metric("tokendraw_logits_bytes_total", transport="inline") == 0
 
 
@@ -43,7 +44,7 @@ def test_a_tensor_stays_shared_across_a_restart(own_server):
             assert shared.sample(tensor, temperature=0).token_ids.tolist() == [3, 5]
         tensor[1, 8] = 2
         assert shared.sample(tensor, temperature=0).token_ids.tolist() == [3, 8]
-        assert leases(own_server) == 1
+        expect_leases(own_server, 1)
     assert tensor.sum() == 4
 
 
@@ -55,7 +56,7 @@ def test_concurrent_tasks_renew_one_lease_between_them(own_server):
             array[:] = LOGITS
             with restarting(own_server):
                 results = await asyncio.gather(*(shared.sample(r, temperature=0) for r in array))
-            assert leases(own_server) == 1
+            expect_leases(own_server, 1)
             return [result.token_ids[0] for result in results]
 
     assert asyncio.run(decode()) == LOGITS.argmax(1).tolist()
@@ -66,10 +67,10 @@ def test_a_lease_ends_with_its_last_view_or_its_client(own_server):
         row = shared.shared_array((2, 5), "float16")[1]
         kept = shared.shared_array(5, "float16")
         shared.sample(row)
-        assert leases(own_server) == 2
+        expect_leases(own_server, 2)
         del row
-        wait_until(lambda: leases(own_server) == 1)
-    wait_until(lambda: leases(own_server) == 0)
+        expect_leases(own_server, 1)
+    expect_leases(own_server, 0)
     assert not kept.any()
 
 
@@ -78,7 +79,15 @@ def test_staging_is_reused_as_batches_grow(own_server):
         for rows in (1, 4, 8, 2):
             logits = random_logits(rows)
             assert shared.sample(logits, temperature=0).token_ids.tolist() == [*logits.argmax(1)]
-        wait_until(lambda: leases(own_server) == 1)
+        expect_leases(own_server, 1)
+
+
+def test_a_burst_gives_most_of_its_leases_back(own_server):
+    with sidecar(own_server) as shared, shared.stream() as stream:
+        steps = [stream.submit(row, temperature=0) for row in [*LOGITS] * 2]
+        expect_leases(own_server, 12)
+        assert [step.result().token_ids[0] for step in steps] == [*LOGITS.argmax(1)] * 2
+        expect_leases(own_server, 8)
 
 
 def test_threads_do_not_mix_up_their_logits(server):

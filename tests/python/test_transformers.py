@@ -78,7 +78,7 @@ def test_greedy_gpt2_text_equals_transformers_own(own_server, gpt2, encode):
     arguments = dict(encode(PROMPTS), max_new_tokens=16, do_sample=False)
     with tokendraw.Client(own_server.address) as client:
         assert generate(client, gpt2, **arguments).tolist() == gpt2.generate(**arguments).tolist()
-    assert own_server.metric("tokendraw_batch_rows_sum") == 20 * 16
+    assert own_server.metric("tokendraw_logits_bytes_total") == 16 * 20 * 50_257 * 4
 
 
 def test_seeded_text_survives_a_restart_midway(own_server, gpt2, encode):
@@ -154,8 +154,10 @@ def test_the_greedy_whisper_transcript_equals_its_own(server, client, monkeypatc
     transcript = example["transcribe"](client, model, processor, audio)
 
     assert [*transcript.token_ids, model.generation_config.eos_token_id] == tokens.tolist()
-    assert "weather is nice today" in transcript.text
+    assert "we will walk to the river" in transcript.text
     assert transcript.average_logprob == pytest.approx(logprobs.mean().item(), abs=1e-4)
+    plugged = generate(client, model, features, language="en", task="transcribe")
+    assert plugged[0].tolist() == transcript.token_ids
     monkeypatch.setattr(sys, "argv", [EXAMPLE.name, str(SPEECH), "--server", server.address])
     example["main"]()
     assert capsys.readouterr().out.startswith(f"{transcript.text}\naverage log-probability: -")

@@ -13,7 +13,7 @@ from grpc import StatusCode
 
 from tokendraw._buffers import Buffer
 from tokendraw._call import Call
-from tokendraw._channels import Channels
+from tokendraw._channels import Channel, Channels
 from tokendraw._decode import result_of
 from tokendraw._duplex import AsyncDuplex, response_of
 from tokendraw._encode import Part
@@ -50,7 +50,7 @@ class AsyncClient:
         self._endpoint = Endpoint(address, timeout, connect_timeout, shared_socket, cuda_ipc)
         closing: set[asyncio.Task[None]] = set()
 
-        def discard(channel: Any) -> None:
+        def discard(channel: Channel) -> None:
             task = asyncio.create_task(channel.close(grace=timeout))
             closing.add(task)
             task.add_done_callback(closing.discard)
@@ -59,15 +59,18 @@ class AsyncClient:
             grpc.aio, address, connections, self._endpoint.connect_timeout, tls, discard
         )
         self._leasing = asyncio.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
 
     async def sample(
         self, logits: Array, *, timeout: float | None = None, **options: Unpack[Options]
     ) -> Result:
         """As Client.sample(). Leave the logits as they are until it returns."""
         batch = Batch(Logits(logits), options)
-        calls = list(self._endpoint.calls(batch, timeout, self._channels.count))
-        if len(calls) == 1:
-            return result_of(batch, [await self._complete(calls[0], self._send)])
+        parts = self._endpoint.parts(batch, self._channels.count)
+        if not parts:
+            call = self._endpoint.call(batch, timeout)
+            return result_of(batch, [await self._complete(call, self._send)])
+        calls = self._endpoint.calls(batch, parts, timeout)
         tasks = [asyncio.create_task(self._complete(call, self._send)) for call in calls]
         try:
             return result_of(batch, await asyncio.gather(*tasks))
@@ -90,7 +93,7 @@ class AsyncClient:
         """The server's version, backend, device and limits."""
         retry = self._endpoint.retry(timeout)
         info: pb.GetInfoResponse = await self._persist(
-            retry.delay_after, lambda: self._channels.next().info(b"", timeout=retry.remaining())
+            retry.delay_after, lambda: self._channel().info(b"", timeout=retry.remaining())
         )
         return info
 
@@ -106,10 +109,18 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    def _channel(self) -> Channel:
+        loop = asyncio.get_running_loop()
+        self._loop = self._loop or loop
+        if self._loop is not loop:
+            message = "this client belongs to another event loop; make one for each loop"
+            raise Error(message, StatusCode.FAILED_PRECONDITION)
+        return self._channels.next()
+
     async def _send(self, call: Call) -> pb.SampleResponse:
         await self._lease(call.buffer, call.retry)
         payload = call.payload()
-        response: pb.SampleResponse = await self._channels.next().sample(
+        response: pb.SampleResponse = await self._channel().sample(
             payload, timeout=call.retry.remaining(), metadata=size_header(payload)
         )
         return response
@@ -156,7 +167,7 @@ class AsyncStream:
     ) -> Result:
         """As AsyncClient.sample(), but never split."""
         batch = Batch(Logits(logits), options)
-        (call,) = self._client._endpoint.calls(batch, timeout, most=1)
+        call = self._client._endpoint.call(batch, timeout)
         return result_of(batch, [await self._client._complete(call, self._send)])
 
     async def close(self) -> None:
@@ -178,7 +189,7 @@ class AsyncStream:
         if self._closed:
             raise Error("the stream is closed", StatusCode.CANCELLED)
         if self._duplex is None or self._duplex.is_broken:
-            self._duplex = AsyncDuplex(self._client._channels.next())
+            self._duplex = AsyncDuplex(self._client._channel())
         try:
             outcome = await asyncio.wait_for(self._duplex.send(call), call.retry.remaining())
         except asyncio.TimeoutError:

@@ -98,7 +98,7 @@ class CudaBuffer(Buffer):
     def __init__(self, size: int, device: Any) -> None:
         self._gpu = gpu = _libcuda.device(device.index)
         self._device_index = device.index
-        allocation = _Allocation(gpu, size)
+        self._allocation = allocation = _Allocation(gpu, size)
         torch = sys.modules["torch"]
         with torch.inference_mode(False):
             self._bytes = torch.as_tensor(allocation, device=device)
@@ -133,7 +133,7 @@ class CudaBuffer(Buffer):
 
 
 class _Allocation:
-    """Freed when the last tensor that views it is."""
+    """Device memory in the form that torch.as_tensor() wraps without a copy."""
 
     def __init__(self, gpu: _libcuda.Device, size: int) -> None:
         pointer = c_uint64()

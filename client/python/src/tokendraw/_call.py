@@ -10,20 +10,19 @@ from numpy.typing import NDArray
 
 from tokendraw import _encode
 from tokendraw._buffers import Buffer
+from tokendraw._lease import Lease
 from tokendraw._options import Batch
 from tokendraw._retry import AttemptError, Retry
 from tokendraw._shared import Place
 
 
 class Call(abc.ABC):
+    part: _encode.Part
+    retry: Retry
     # Needs a lease before each attempt.
     buffer: Buffer | None = None
     # Set when a stream was ended by a step that may have been this one.
     avoids_streams = False
-
-    def __init__(self, part: _encode.Part, retry: Retry) -> None:
-        self.part = part
-        self.retry = retry
 
     @abc.abstractmethod
     def payload(self) -> bytes:
@@ -41,7 +40,8 @@ class InlineCall(Call):
     """Holds a copy of its rows."""
 
     def __init__(self, batch: Batch, part: _encode.Part, bits: NDArray[Any], retry: Retry) -> None:
-        super().__init__(part, retry)
+        self.part = part
+        self.retry = retry
         self._payload = _encode.inline_request(batch, part, bits)
         self._is_split = len(part.rows) < batch.logits.rows
 
@@ -63,32 +63,33 @@ class SharedCall(Call):
     """Names its rows' place in a buffer."""
 
     buffer: Buffer
+    _sent_with: Lease | None = None
 
     def __init__(self, batch: Batch, place: Place, retry: Retry) -> None:
-        super().__init__(_encode.whole(batch), retry)
+        self.part = _encode.whole(batch)
+        self.retry = retry
         self.buffer = place.buffer
-        self._pool = place.pool
-        self._request = _encode.request_for(batch, self.part)
-        logits = _encode.shape_of(batch, self.part, self._request.logits)
-        logits.row_stride = place.row_stride
-        self._range = logits.shared
-        self._range.offset = place.offset
+        self._place = place
+        logits = batch.logits
+        self._shape = (logits.rows, logits.vocab, logits.dtype, batch.probabilities)
+        self._rest = _encode.request_for(batch, self.part).SerializeToString()
 
     def payload(self) -> bytes:
-        if (lease := self.buffer.lease) is None:
+        lease, place = self.buffer.lease, self._place
+        if lease is None:
             raise AttemptError(StatusCode.NOT_FOUND, "another call found the lease gone")
-        self._range.buffer_id = lease.buffer_id
-        return self._request.SerializeToString()
+        self._sent_with = lease
+        logits = _encode.shared_logits(lease.buffer_id, place.offset, place.row_stride, self._shape)
+        return logits + self._rest
 
     def delay_after(self, failure: AttemptError) -> float:
-        lease = self.buffer.lease
+        lease = self._sent_with
         # Another call on the same array may have renewed the lease already.
-        is_ours = lease is not None and lease.buffer_id == self._range.buffer_id
-        if lease and is_ours and (failure.code is StatusCode.NOT_FOUND or not lease.is_connected()):
+        is_current = lease is self.buffer.lease
+        is_unknown = failure.code is StatusCode.NOT_FOUND
+        if lease is not None and is_current and (is_unknown or not lease.is_connected()):
             self.buffer.release()
         return super().delay_after(failure)
 
     def finish(self) -> None:
-        pool, self._pool = self._pool, None
-        if pool is not None:
-            pool.append(self.buffer)
+        self._place.vacate()

@@ -8,7 +8,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 T = TypeVar("T")
+Job = TypeVar("Job", Call, Retry)
 Attempt = Callable[[], pb.SampleResponse]
 
 
@@ -76,21 +77,13 @@ class Client:
             Error: Anything else, such as an unreachable server.
         """
         batch = Batch(Logits(logits), options)
-        started: list[tuple[Call, Any]] = []
+        if parts := self._endpoint.parts(batch, self._channels.count):
+            return self._sample_in_parts(batch, self._endpoint.calls(batch, parts, timeout))
+        call = self._endpoint.call(batch, timeout)
         try:
-            for call in self._endpoint.calls(batch, timeout, self._channels.count):
-                is_part = len(call.part.rows) < batch.logits.rows
-                started.append((call, self._send(call, wait=False) if is_part else None))
-            replies = [
-                (call.part, self._complete(call, self._send, future and future.result))
-                for call, future in started
-            ]
+            return result_of(batch, [(call.part, self._persist(call, self._send))])
         finally:
-            for call, future in started:
-                call.finish()
-                if future is not None:
-                    future.cancel()
-        return result_of(batch, replies)
+            call.finish()
 
     def stream(self) -> Stream:
         """A stream for a decode loop, with several steps in flight."""
@@ -103,15 +96,14 @@ class Client:
         but writes by other threads at that moment may be lost: give each thread its own.
         """
         buffer, array = self._endpoint.shared.new_array(shape, dtype)
-        retry = self._endpoint.retry()
-        self._persist(retry.delay_after, lambda: self._lease(buffer, retry))
+        self._persist(self._endpoint.retry(), functools.partial(self._lease, buffer))
         return array
 
     def info(self, *, timeout: float | None = None) -> pb.GetInfoResponse:
         """The server's version, backend, device and limits."""
-        retry = self._endpoint.retry(timeout)
         info: pb.GetInfoResponse = self._persist(
-            retry.delay_after, lambda: self._channels.next().info(b"", retry.remaining())
+            self._endpoint.retry(timeout),
+            lambda retry: self._channels.next().info(b"", retry.remaining()),
         )
         return info
 
@@ -127,6 +119,18 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _sample_in_parts(self, batch: Batch, calls: Iterable[Call]) -> Result:
+        sent: list[tuple[Call, Any]] = []
+        try:
+            sent.extend((call, self._send(call, wait=False)) for call in calls)
+            replies = [
+                (call.part, self._persist(call, self._send, rpc.result)) for call, rpc in sent
+            ]
+        finally:
+            for _, rpc in sent:
+                rpc.cancel()
+        return result_of(batch, replies)
+
     def _send(self, call: Call, wait: bool = True) -> Any:
         method = self._channels.next().sample
         if call.buffer is not None and call.buffer.lease is None:
@@ -141,27 +145,20 @@ class Client:
             if buffer.lease is None:
                 buffer.adopt(self._endpoint.shared.lease(buffer, retry.remaining()))
 
-    def _complete(
-        self, call: Call, send: Callable[[Call], pb.SampleResponse], begun: Attempt | None
-    ) -> pb.SampleResponse:
-        return self._persist(call.delay_after, functools.partial(send, call), begun)
-
     def _persist(
-        self,
-        delay_after: Callable[[AttemptError], float],
-        attempt: Callable[[], T],
-        begun: Callable[[], T] | None = None,
+        self, job: Job, attempt: Callable[[Job], T], begun: Callable[[], T] | None = None
     ) -> T:
+        """`begun` waits for a first attempt that is already under way."""
         while True:
             try:
-                return (begun or attempt)()
+                return attempt(job) if begun is None else begun()
             except grpc.RpcError as error:
                 failure = AttemptError.from_rpc(error)
             except AttemptError as error:
                 failure = error
             begun = None
             self._channels.check_open()
-            time.sleep(delay_after(failure))
+            time.sleep(job.delay_after(failure))
 
 
 class Stream:
@@ -188,12 +185,12 @@ class Stream:
         The logits may be reused at once, unless they are in a shared_array().
         """
         batch = Batch(Logits(logits), options)
-        (call,) = self._client._endpoint.calls(batch, timeout, most=1)
+        call = self._client._endpoint.call(batch, timeout)
         try:
             begun = self._begin(call)
         except AttemptError as failure:
             begun = functools.partial(_raise, failure)
-        return Step(batch, call, lambda: self._client._complete(call, self._send, begun))
+        return Step(batch, call, lambda: self._client._persist(call, self._send, begun))
 
     def close(self) -> None:
         """Steps without a reply fail."""

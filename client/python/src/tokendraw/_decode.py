@@ -14,16 +14,19 @@ from tokendraw.v1 import sampler_pb2 as pb
 
 
 def result_of(batch: Batch, replies: Sequence[tuple[Part, pb.SampleResponse]]) -> Result:
-    shape = (batch.outputs, batch.num_samples) if batch.num_samples else (batch.outputs,)
     if len(replies) == 1:
-        tokens = np.array(replies[0][1].token_ids[:], np.int64).reshape(shape)
+        tokens = np.array(replies[0][1].token_ids[:], np.int64)
     else:
-        tokens = np.empty(shape, np.int64)
+        tokens = np.empty((batch.outputs, batch.num_samples or 1), np.int64)
         for part, reply in replies:
-            tokens[part.outputs] = np.reshape(reply.token_ids[:], (-1, *shape[1:]))
-    reasons = {
-        part.outputs[error.row]: error.reason for part, reply in replies for error in reply.errors
-    }
+            tokens[part.outputs] = np.reshape(reply.token_ids[:], (len(part.outputs), -1))
+        tokens = tokens.ravel()
+    if batch.num_samples:
+        tokens = tokens.reshape(batch.outputs, batch.num_samples)
+    reasons = {}
+    for part, reply in replies:
+        if reply.errors:
+            reasons.update({part.outputs[error.row]: error.reason for error in reply.errors})
     result = Result(batch.logits.alike(tokens), batch.seed, reasons)
     if batch.kept or batch.logprobs:
         details = {
@@ -35,7 +38,7 @@ def result_of(batch: Batch, replies: Sequence[tuple[Part, pb.SampleResponse]]) -
         if batch.kept:
             result.kept = [_kept(details.get(output)) for output in range(batch.outputs)]
         if batch.logprobs:
-            result.logprobs = _logprobs(batch, shape, details)
+            result.logprobs = _logprobs(batch, tokens.shape, details)
     if reasons and batch.check:
         raise RowError(result)
     return result

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +17,8 @@ from tokendraw.v1 import sampler_pb2 as pb
 MIN_PART_BYTES = 1 << 20
 
 
-class Part(NamedTuple):
+@dataclass(slots=True)
+class Part:
     """Some rows of a batch, and the outputs that sample them."""
 
     rows: range
@@ -27,10 +30,11 @@ def whole(batch: Batch) -> Part:
 
 
 def split(batch: Batch, most: int) -> list[Part]:
+    """Empty if the batch is too small. Rows that no output samples may be left out."""
     rows = batch.logits.rows
     count = min(most, rows // -(-MIN_PART_BYTES // batch.logits.row_bytes))
     if count <= 1:
-        return [whole(batch)]
+        return []
     spans = [range(rows * part // count, rows * (part + 1) // count) for part in range(count)]
     if (indices := batch.indices) is None:
         return [Part(span, span) for span in spans]
@@ -44,11 +48,13 @@ def split(batch: Batch, most: int) -> list[Part]:
 def request_for(batch: Batch, part: Part) -> pb.SampleRequest:
     """Everything but the logits."""
     request = pb.SampleRequest()
-    common = {name: _plain(value) for name, value in batch.common.items()}
+    common = batch.common
+    if batch.has_lists:
+        common = {name: _plain(value) for name, value in common.items()}
     if not batch.columns and isinstance(part.outputs, range):
         # The server adds each output's position within this request.
         if part.outputs.start:
-            common["stream"] = (common.get("stream", 0) + part.outputs.start) % 2**32
+            common = common | {"stream": (common.get("stream", 0) + part.outputs.start) % 2**32}
         request.params.add(**common)
     else:
         template, streams = pb.Params(**common), batch.streams()
@@ -79,12 +85,16 @@ def request_for(batch: Batch, part: Part) -> pb.SampleRequest:
     return request
 
 
-def shape_of(batch: Batch, part: Part, into: pb.Logits) -> pb.Logits:
-    into.rows = len(part.rows)
-    into.vocab = batch.logits.vocab
-    into.dtype = batch.logits.dtype
-    into.probabilities = batch.probabilities
-    return into
+@functools.lru_cache(maxsize=256)
+def shared_logits(
+    buffer_id: bytes, offset: int, row_stride: int, shape: tuple[int, int, pb.Dtype, bool]
+) -> bytes:
+    """A request's `logits` field, which a decode loop repeats at every step."""
+    request = pb.SampleRequest(logits=_logits_of(*shape))
+    request.logits.row_stride = row_stride
+    request.logits.shared.buffer_id = buffer_id
+    request.logits.shared.offset = offset
+    return request.SerializeToString()
 
 
 def inline_request(batch: Batch, part: Part, bits: NDArray[Any]) -> bytes:
@@ -95,7 +105,8 @@ def inline_request(batch: Batch, part: Part, bits: NDArray[Any]) -> bytes:
         pieces = list(rows)
     else:
         pieces = [np.ascontiguousarray(rows)]
-    head = shape_of(batch, part, pb.Logits()).SerializeToString()
+    shape = _logits_of(len(rows), rows.shape[1], batch.logits.dtype, batch.probabilities)
+    head = shape.SerializeToString()
     head += _field_start(pb.Logits.DATA_FIELD_NUMBER, rows.nbytes)
     start = _field_start(pb.SampleRequest.LOGITS_FIELD_NUMBER, len(head) + rows.nbytes)
     return b"".join([start, head, *pieces, request_for(batch, part).SerializeToString()])
@@ -105,6 +116,10 @@ def stream_step(step_id: int, request: bytes, timeout: float) -> bytes:
     head = pb.SampleStreamRequest(id=step_id, timeout_ms=min(int(timeout * 1000) + 1, 2**32 - 1))
     start = _field_start(pb.SampleStreamRequest.REQUEST_FIELD_NUMBER, len(request))
     return b"".join([head.SerializeToString(), start, request])
+
+
+def _logits_of(rows: int, vocab: int, dtype: pb.Dtype, probabilities: bool) -> pb.Logits:
+    return pb.Logits(rows=rows, vocab=vocab, dtype=dtype, probabilities=probabilities)
 
 
 def _plain(value: Any) -> Any:

@@ -39,20 +39,28 @@ class Endpoint:
         seconds = self._timeout if timeout is None else checked_seconds("timeout", timeout)
         return Retry(self._address, seconds, self.connect_timeout)
 
-    def calls(self, batch: Batch, timeout: float | None, most: int) -> Iterator[Call]:
-        """One by one, so that a part can be on its way while the next is copied."""
+    def parts(self, batch: Batch, most: int) -> list[_encode.Part]:
+        """How to split the batch; empty if it goes whole."""
+        return _encode.split(batch, most) if most > 1 and self._shared is None else []
+
+    def call(self, batch: Batch, timeout: float | None) -> Call:
         retry = self.retry(timeout)
         if self._shared is not None:
-            yield SharedCall(batch, self._shared.place(batch.logits), retry)
-            return
-        bits = batch.logits.bits()
-        for part in _encode.split(batch, most):
-            yield InlineCall(batch, part, bits, retry.twin())
+            return SharedCall(batch, self._shared.place(batch.logits), retry)
+        return InlineCall(batch, _encode.whole(batch), batch.logits.bits(), retry)
+
+    def calls(
+        self, batch: Batch, parts: list[_encode.Part], timeout: float | None
+    ) -> Iterator[Call]:
+        """One by one, so that a part can be on its way while the next is copied."""
+        retry, bits = self.retry(timeout), batch.logits.bits()
+        return (InlineCall(batch, part, bits, retry.twin()) for part in parts)
 
     def close(self) -> None:
         if self._shared is not None:
             self._shared.close()
 
 
-def size_header(payload: bytes) -> tuple[tuple[str, str]]:
-    return (("tokendraw-request-bytes", str(len(payload))),)
+def size_header(payload: bytes) -> tuple[tuple[str, str]] | None:
+    """Lets a busy server refuse a request unread, which gains nothing if it fits in a packet."""
+    return (("tokendraw-request-bytes", str(len(payload))),) if len(payload) > 1024 else None

@@ -29,8 +29,6 @@ def on_host(value: Any) -> NDArray[Any]:
 
 
 def wire_dtype(dtype: Any) -> pb.Dtype:
-    if known := _seen_dtypes.get(dtype):
-        return known
     name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
     if name == "float64":
         raise InvalidArgumentError(
@@ -46,41 +44,36 @@ def wire_dtype(dtype: Any) -> pb.Dtype:
 class Logits:
     """The caller's logits as a checked matrix. Nothing is copied."""
 
-    __slots__ = ("device", "dtype", "matrix", "row_bytes", "rows", "vocab")
+    __slots__ = ("device", "dtype", "item_bytes", "matrix", "on_gpu", "row_bytes", "rows", "vocab")
 
     def __init__(self, logits: Array) -> None:
-        self.device: Any = None  # None for NumPy
-        if isinstance(logits, np.ndarray):
-            if isinstance(logits, np.ma.MaskedArray):
-                logits = logits.filled(-np.inf)
-        elif is_tensor(logits):
-            self.device = logits.device
+        # None for NumPy.
+        self.device: Any = None
+        self.on_gpu = False
+        if is_tensor(logits):
+            self.device, self.on_gpu = logits.device, logits.is_cuda
             if logits.requires_grad:
                 logits = logits.detach()
-        else:
+        elif not isinstance(logits, np.ndarray):
             raise InvalidArgumentError(
                 f"logits must be a NumPy array or a PyTorch tensor, not {type(logits).__name__}; "
                 "numbers can be passed as numpy.array(values, numpy.float32)"
             )
-        self.dtype = wire_dtype(logits.dtype)
+        elif isinstance(logits, np.ma.MaskedArray):
+            logits = logits.filled(-np.inf)
+        self.dtype = _seen_dtypes.get(logits.dtype) or wire_dtype(logits.dtype)
         shape = logits.shape
-        if len(shape) not in (1, 2) or 0 in shape:
+        if len(shape) == 2 and shape[0] and shape[1]:
+            self.matrix, self.rows, self.vocab = logits, shape[0], shape[1]
+        elif len(shape) == 1 and shape[0]:
+            self.matrix, self.rows, self.vocab = logits[None], 1, shape[0]
+        else:
             hint = "; the last position is logits[:, -1]" if len(shape) == 3 else ""
             raise InvalidArgumentError(
                 f"logits must be [vocab] or [rows, vocab] and not empty, not {list(shape)}{hint}"
             )
-        self.matrix = logits if len(shape) == 2 else logits[None]
-        self.rows: int = self.matrix.shape[0]
-        self.vocab: int = shape[-1]
-        self.row_bytes = self.vocab * self.item_bytes
-
-    @property
-    def item_bytes(self) -> int:
-        return 4 if self.dtype == pb.DTYPE_F32 else 2
-
-    @property
-    def on_gpu(self) -> bool:
-        return self.device is not None and self.matrix.is_cuda
+        self.item_bytes = 4 if self.dtype == pb.DTYPE_F32 else 2
+        self.row_bytes: int = self.vocab * self.item_bytes
 
     def layout(self) -> tuple[int, int] | None:
         """The address and the row stride in elements, if those two describe the matrix."""
@@ -90,7 +83,8 @@ class Logits:
             row_stride, column_stride = matrix.stride()
         elif matrix.flags.aligned and matrix.dtype.isnative:
             address = matrix.ctypes.data
-            row_stride, column_stride = (step // matrix.itemsize for step in matrix.strides)
+            row_stride = matrix.strides[0] // self.item_bytes
+            column_stride = matrix.strides[1] // self.item_bytes
         else:
             return None
         if self.rows == 1:

@@ -144,6 +144,7 @@ class Batch:
     top_logprobs = 0
     logprob_token_ids: NDArray[np.int32] = np.empty(0, np.int32)
     check = True
+    has_lists = False
 
     def __init__(self, logits: Logits, options: Mapping[str, Any]) -> None:
         self.logits = logits
@@ -195,6 +196,7 @@ class Batch:
         elif name in _SETTINGS:
             setattr(self, name, _SETTINGS[name](value))
         elif name in ID_LISTS:
+            self.has_lists = True
             value = on_host(value) if is_tensor(value) else value
             first = next(iter(value), 0) if _is_list(value) else 0
             convert = self._allowed_ids if name == "allowed_token_ids" else self._token_ids

@@ -17,6 +17,8 @@ MAX_BACKOFF = 1.0
 MAX_LOST_LEASES = 5
 # gRPC's timers overflow on much more, and fire at once.
 _LONGEST_TIMEOUT = 1e6
+# From gRPC's messages. Should they change, giving up takes at most twice as long.
+_NEVER_CONNECTED = ("connections to all backends failing", "failed to connect", "resol")
 # Not the global generator, whose sequence belongs to the caller.
 _jitter = random.SystemRandom()
 
@@ -104,7 +106,7 @@ class Retry:
         """How much longer to do without a connection."""
         if self._disconnected_at is None:
             # An address that swallows packets fails only after gRPC has waited for it.
-            never_connected = "failed to connect" in str(failure)
+            never_connected = any(sign in str(failure) for sign in _NEVER_CONNECTED)
             self._disconnected_at = self._attempted_at if never_connected else now
         patience = self._disconnected_at + self._connect_timeout - now
         if patience <= 0:

@@ -9,7 +9,8 @@ import sys
 import threading
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,14 +21,26 @@ from tokendraw._logits import Array, Logits, wire_dtype
 
 # CUDA packs smaller allocations into one block, and a handle would export all of it.
 _GRANULE = 2 << 20
+# A burst must not keep the leases that the server has for all its callers.
+_MAX_IDLE = 8
 
 
-class Place(NamedTuple):
+@dataclass(slots=True)
+class Place:
     buffer: Buffer
     offset: int = 0
     row_stride: int = 0
     # Where a staging buffer goes back after the call; None for the caller's own array.
     pool: list[Buffer] | None = None
+
+    def vacate(self) -> None:
+        pool, self.pool = self.pool, None
+        if pool is None:
+            return
+        if len(pool) < _MAX_IDLE:
+            pool.append(self.buffer)
+        else:
+            self.buffer.release()
 
 
 class SharedBuffers:
