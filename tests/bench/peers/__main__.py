@@ -1,0 +1,56 @@
+"""Times tokendraw beside other samplers. TOKENDRAW_BUNDLE names the bundle to measure."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from tests.bench.peers.cells import ROOT
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser("python -m tests.bench.peers", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("prepare", help="fetch and compile the peers; needs no GPU")
+
+    gpu = commands.add_parser("gpu", help="time our kernels, the floor and the peers on an H100")
+    gpu.add_argument("--out", type=Path, default=ROOT / "out" / "bench", help="folder of results")
+    gpu.add_argument("--only-ours", action="store_true", help="leave out the peers")
+    gpu.add_argument("--smoke", action="store_true", help="two shapes, with full tracebacks")
+    gpu.add_argument("--earlier", type=Path, help="a run's peers.csv, also to compare with")
+
+    report = commands.add_parser("report", help="print Markdown tables and draw a plot")
+    report.add_argument("csv", type=Path, help="a run's peers.csv")
+    report.add_argument("png", type=Path, help="where the plot goes")
+
+    commands.add_parser("cpu", help="time our CPU backend and llama.cpp's chain on one core")
+    return parser.parse_args()
+
+
+def main():
+    arguments = parse_arguments()
+    # Each command imports only what it needs: the machines that run them differ.
+    if arguments.command == "prepare":
+        from tests.bench.peers.prepare import prepare
+
+        prepare()
+    elif arguments.command == "gpu":
+        from tests.bench.peers.run import run
+
+        options = {name: getattr(arguments, name) for name in ("only_ours", "smoke", "earlier")}
+        if not run(arguments.out, **options):
+            sys.exit("tokendraw failed a check")
+    elif arguments.command == "report":
+        from tests.bench.peers.report import report
+
+        report(arguments.csv, arguments.png)
+    else:
+        from tests.bench.peers.cpu import compare
+
+        compare()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (OSError, ValueError) as error:
+        sys.exit(str(error))

@@ -1,0 +1,60 @@
+// llama_chain FILE VOCAB TOP_K TOP_P
+//
+// Prints the median microseconds that llama.cpp's sampler chain takes for a row of FILE, which
+// holds raw fp32 logits. A row is sampled as by llama_sampler_sample(), which itself needs a model.
+#include <llama.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum { kMaxRows = 64, kSamples = 8 * kMaxRows };
+
+static double NowUs(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return 1e6 * now.tv_sec + 1e-3 * now.tv_nsec;
+}
+
+static int Ascending(const void* a, const void* b) {
+  const double difference = *(const double*)a - *(const double*)b;
+  return (difference > 0) - (difference < 0);
+}
+
+static void Sample(struct llama_sampler* chain, const float* logits, int vocab,
+                   llama_token_data* reused) {
+  for (int id = 0; id < vocab; ++id) reused[id] = (llama_token_data){id, logits[id], 0};
+  llama_token_data_array candidates = {.data = reused, .size = vocab, .selected = -1};
+  llama_sampler_apply(chain, &candidates);
+  llama_sampler_accept(chain, candidates.data[candidates.selected].id);
+}
+
+int main(int argc, char** argv) {
+  const int vocab = argc == 5 ? atoi(argv[2]) : 0;
+  if (vocab <= 0) {
+    fputs("usage: llama_chain FILE VOCAB TOP_K TOP_P\n", stderr);
+    return 2;
+  }
+  float* logits = calloc((size_t)kMaxRows * vocab, sizeof *logits);
+  llama_token_data* reused = calloc(vocab, sizeof *reused);
+  FILE* file = fopen(argv[1], "rb");
+  const size_t rows = file && logits ? fread(logits, vocab * sizeof *logits, kMaxRows, file) : 0;
+  if (rows == 0 || !reused) {
+    fprintf(stderr, "could not read a row of %d logits from %s\n", vocab, argv[1]);
+    return 1;
+  }
+
+  struct llama_sampler* chain = llama_sampler_chain_init(llama_sampler_chain_default_params());
+  if (atoi(argv[3]) > 0) llama_sampler_chain_add(chain, llama_sampler_init_top_k(atoi(argv[3])));
+  llama_sampler_chain_add(chain, llama_sampler_init_top_p(atof(argv[4]), 1));
+  llama_sampler_chain_add(chain, llama_sampler_init_dist(1));
+
+  double us[kSamples];
+  for (size_t i = 0; i < kSamples; ++i) {
+    const double start = NowUs();
+    Sample(chain, logits + i % rows * vocab, vocab, reused);
+    us[i] = NowUs() - start;
+  }
+  qsort(us, kSamples, sizeof *us, Ascending);
+  printf("%.2f\n", us[kSamples / 2]);
+  return 0;
+}

@@ -1,0 +1,121 @@
+"""FlashInfer, from the modules that `prepare` compiled. Its batch-invariant class needs sm_100."""
+
+import functools
+
+import torch
+import tvm_ffi
+from flashinfer import cake_sampling, sampling, topk
+from flashinfer.jit import cake_sampling as cake_jit
+from flashinfer.jit.env import FLASHINFER_AOT_DIR
+
+from tests.bench.peers.routes import OFFSET, SEED, per_row
+from tests.bench.peers.timing import time_calls
+
+# deterministic=False allows its faster scan.
+DRAW = {"seed": SEED, "offset": OFFSET, "deterministic": False}
+
+
+@functools.cache
+def _load_cake_sampling():
+    """Its own loader names the module by a hash of sources that out/peers does not hold."""
+    path = FLASHINFER_AOT_DIR / "cake_sampling" / "cake_sampling.so"
+    cake_jit._LOADED["module"] = tvm_ffi.load_module(str(path))
+
+
+def _torch_softmax(logits):
+    return torch.softmax(logits, -1, dtype=torch.float32)
+
+
+@functools.cache
+def _faster_softmax(shape, dtype):
+    batches = [torch.randn(shape, dtype=dtype, device="cuda") for _ in range(8)]
+
+    def time(softmax):
+        softmax(batches[0])
+        return time_calls(lambda logits: softmax(logits).numel(), batches)[0]
+
+    return min((sampling.softmax, _torch_softmax), key=time)
+
+
+def _softmax(logits):
+    return _faster_softmax(logits.shape, logits.dtype)(logits)
+
+
+def gumbel(logits, mode):
+    # With a tensor, one kernel both widens and scales.
+    scale = 1 / mode.temperature
+    scaled = logits * (scale if logits.dtype == torch.float32 else per_row(scale, 1))
+    return sampling.sampling_from_logits(scaled, **DRAW)
+
+
+def inverse_cdf(logits, mode):
+    return sampling.sampling_from_probs(sampling.softmax(logits, mode.temperature), **DRAW)
+
+
+def min_p(logits, mode):
+    return sampling.min_p_sampling_from_probs(_softmax(logits), mode.min_p, **DRAW)
+
+
+def reject_by_top_k(logits, mode):
+    return sampling.top_k_sampling_from_probs(_softmax(logits), mode.top_k, **DRAW)
+
+
+def reject_by_top_p(logits, mode):
+    return sampling.top_p_sampling_from_probs(_softmax(logits), mode.top_p, **DRAW)
+
+
+def reject_by_both(logits, mode):
+    return sampling.top_k_top_p_sampling_from_probs(
+        _softmax(logits), mode.top_k, mode.top_p, filter_apply_order="joint", **DRAW
+    )
+
+
+def renormalize(logits, mode):
+    probs = sampling.top_p_renorm_probs(_softmax(logits), mode.top_p)
+    return sampling.sampling_from_probs(probs, **DRAW)
+
+
+def from_logits(logits, mode):
+    # Here the deterministic form is the faster: it sorts inside the selecting kernel.
+    return sampling.top_k_top_p_sampling_from_logits(
+        logits, mode.top_k, mode.top_p, seed=SEED, offset=OFFSET
+    )
+
+
+def unsorted_top_k(logits, mode):
+    values, ids = topk.top_k(logits, mode.top_k)
+    probs = _torch_softmax(values)
+    if mode.top_p < 1:
+        picks = sampling.top_p_sampling_from_probs(probs, mode.top_p, **DRAW)
+    else:
+        picks = sampling.sampling_from_probs(probs, **DRAW)
+    return ids.gather(1, picks[:, None])[:, 0]
+
+
+def cake(logits, mode):
+    _load_cake_sampling()
+    return cake_sampling.top_k_top_p_sampling_from_probs(
+        _softmax(logits), mode.top_k, mode.top_p, philox_seed=SEED, philox_offset=OFFSET
+    )
+
+
+def kept(logits, mode):
+    """The kept sets, by the operations that keep ties."""
+    logits = logits.float()
+    masked = sampling.top_k_mask_logits(logits, mode.top_k) if mode.top_k else logits
+    members = masked > -torch.inf
+    if mode.top_p < 1:
+        probs = _torch_softmax(logits if mode.joint else masked)
+        members &= sampling.top_p_renorm_probs(probs, mode.top_p, is_deterministic=True) > 0
+    return members
+
+
+_TOP_K = {"cake_sampling": cake, "from logits": from_logits, "unsorted top_k": unsorted_top_k}
+ROUTES = {
+    "temperature": {"Gumbel": gumbel, "inverse CDF": inverse_cdf},
+    "min_p": {"from probabilities": min_p},
+    "top_k": {**_TOP_K, "rejection": reject_by_top_k},
+    "top_p": {"rejection": reject_by_top_p, "renormalize": renormalize},
+    "top_k_first": _TOP_K,
+    "joint": {"rejection": reject_by_both},
+}

@@ -1,0 +1,98 @@
+"""One run on the GPU: our kernels, the floor, then each peer."""
+
+import os
+import random
+import sys
+import tempfile
+import time
+
+import torch
+
+from tests.bench.peers import processes, summary
+from tests.bench.peers.cells import (
+    BATCHES,
+    BUNDLE,
+    HEADLINE,
+    MODES,
+    PEERS_FOLDER,
+    SOURCES,
+    Cell,
+    read_times,
+)
+from tests.bench.peers.results import Results
+from tests.bench.peers.steps import FLOOR, KEPT_SETS, OURS, kept_set_steps, timing_steps
+
+TRITON_PEERS = ("tokenspeed", "vllm", "freetoken")
+COMPILE_SECONDS = 75
+CONTENDER_SECONDS = 60
+STEP_SECONDS = 30
+
+
+def run(folder, *, only_ours, smoke, earlier):
+    """Returns whether our kernels passed their checks."""
+    earlier_times = read_times(earlier) if earlier else None
+    has_library = (BUNDLE / "lib" / "libtokendraw.so").exists()
+    if not has_library and not smoke:
+        raise SystemExit(f"{BUNDLE} has no lib/libtokendraw.so: set TOKENDRAW_BUNDLE to a bundle")
+    if not only_ours and not PEERS_FOLDER.exists():
+        raise SystemExit(f"{PEERS_FOLDER} is missing: run python -m tests.bench.peers prepare")
+    if not torch.cuda.is_available():
+        raise SystemExit("PyTorch finds no usable GPU")
+    sources, batches = ([HEADLINE], (1, 256)) if smoke else (SOURCES, BATCHES)
+    cells = [Cell(mode, *source, n) for source in sources for n in batches for mode in MODES]
+    results = Results(folder)
+
+    def take(contender, make_steps=timing_steps):
+        started = time.monotonic()
+        for step, outcome in processes.supervise(
+            make_steps, contender, cells, seconds=CONTENDER_SECONDS, step_seconds=STEP_SECONDS
+        ):
+            results.add(step, outcome)
+            if outcome.error:
+                with (folder / "errors.txt").open("a") as file:
+                    print(*step, outcome.error, sep="\n", file=file)
+            if smoke:
+                print(*step, outcome.error or f"{outcome.us or 0:.2f} us", sep=": ", flush=True)
+        results.write_times()
+        print(f"{contender} took {time.monotonic() - started:.0f} s", flush=True)
+
+    (folder / "errors.txt").unlink(missing_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        _expose_peers(scratch)
+        if has_library:
+            take(OURS)
+        take(FLOOR)
+        if not only_ours:
+            take("flashinfer")
+            if has_library:
+                take(KEPT_SETS, kept_set_steps)
+            take("pytorch")
+            _compile_triton_peers(cells)
+            for peer in TRITON_PEERS:
+                take(peer)
+
+    comparison = summary.Comparison(results.times(), earlier_times)
+    lines = [*summary.cell_table(comparison), *results.checks(), *summary.verdict(comparison)]
+    lines.append(f"Measured on an {torch.cuda.get_device_name()} with PyTorch {torch.__version__}")
+    (folder / "summary.txt").write_text("\n".join(lines) + "\n")
+    print(*lines, sep="\n")
+    return not results.ours_failed()
+
+
+def _expose_peers(scratch):
+    """Child processes inherit both the path and the environment."""
+    sys.path.insert(0, str(PEERS_FOLDER))
+    os.environ.update(
+        FLASHINFER_CUDA_ARCH_LIST="9.0a",
+        FLASHINFER_DISABLE_JIT="1",
+        FLASHINFER_WORKSPACE_BASE=scratch,
+    )
+
+
+def _compile_triton_peers(cells):
+    started = time.monotonic()
+    tasks = [(peer, cell) for peer in TRITON_PEERS for cell in cells if cell.logits != "flat"]
+    # Neighbouring cells share kernels, which two processes would otherwise compile at once.
+    random.Random(0).shuffle(tasks)
+    processes.fill_triton_cache(tasks, COMPILE_SECONDS)
+    print(f"Triton's compiler took {time.monotonic() - started:.0f} s", flush=True)
