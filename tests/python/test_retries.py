@@ -171,7 +171,7 @@ def test_a_listener_that_never_answers_counts_as_unreachable():
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_a_restart_changes_no_token(own_server, transport):
-    with open_sampler(transport, own_server) as sample:
+    with open_sampler(transport, own_server, connect_timeout=4.5) as sample:
         before = sample(LOGITS, seed=1).token_ids
         with restarting(own_server):
             assert sample(LOGITS, seed=1).token_ids.tolist() == before.tolist()

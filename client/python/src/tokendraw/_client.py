@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import contextlib
 import functools
 import os
 import threading
@@ -158,7 +159,16 @@ class Client:
                 failure = error
             begun = None
             self._channels.check_open()
-            time.sleep(job.delay_after(failure))
+            self._pause(job.delay_after(failure), reconnecting=failure.pushback is None)
+
+    def _pause(self, seconds: float, reconnecting: bool) -> None:
+        end = time.monotonic() + seconds
+        if reconnecting:
+            # Some grpcio releases, 1.76 for one, take 5 s over each attempt to connect unless a
+            # call is waiting for it.
+            with contextlib.suppress(grpc.RpcError):
+                self._channels.next().info(b"", seconds, wait_for_ready=True)
+        time.sleep(max(end - time.monotonic(), 0))
 
 
 class Stream:

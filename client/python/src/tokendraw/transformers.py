@@ -40,7 +40,7 @@ def generate(
     """
     if kwargs.get("assistant_model") is not None or "custom_generate" in kwargs:
         raise InvalidArgumentError("assistant_model and custom_generate choose tokens themselves")
-    # transformers keeps these from a custom decoding method.
+    # transformers 5 keeps these from a custom decoding method.
     loop_options = {name: kwargs[name] for name in ("streamer", "synced_gpus") if name in kwargs}
 
     def decode(
@@ -57,8 +57,7 @@ def generate(
             input_ids,
             logits_processor=transformers.LogitsProcessorList([draw]),
             generation_config=config,
-            **loop_options,
-            **rest,
+            **(loop_options | rest),
         )
         if draw.scores is not None:
             output.scores = tuple(draw.scores[: len(output.scores)])
