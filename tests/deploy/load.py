@@ -17,7 +17,7 @@ def request(row, outputs):
 
 ROW = np.random.default_rng(0).standard_normal(1 << 15, dtype=np.float32)
 SMALL = request(ROW[:100], 4)
-LARGE = request(ROW, 2048)
+LARGE = request(ROW, 384)
 NAN = request(np.full(100, np.nan, np.float32), 1)
 
 
@@ -31,7 +31,7 @@ def step(message, timeout_ms=0):
 
 
 ORDINARY = [unary(SMALL), step(SMALL)]
-EXCESSIVE = [*[unary(LARGE)] * 8, unary(NAN), step(SMALL, timeout_ms=1)]
+EXCESSIVE = [*[unary(LARGE)] * 10, unary(NAN), step(SMALL, timeout_ms=1)]
 
 
 def drive(calls_by_address, seconds):
@@ -44,7 +44,7 @@ def drive(calls_by_address, seconds):
             while time.monotonic() < end:
                 with suppress(grpc.RpcError):
                     call(stub)
-                time.sleep(0.03)
+                time.sleep(0.1)
 
     jobs = [(address, call) for address, calls in calls_by_address.items() for call in calls]
     with ThreadPoolExecutor(len(jobs)) as threads:

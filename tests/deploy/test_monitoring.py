@@ -73,7 +73,7 @@ def watched(tmp_path_factory):
     prometheus, moments = Prometheus(address), {}
     with (
         Server("--workers=2") as healthy,
-        Server("--workers=1", f"--max_pending_work={1 << 28}") as troubled,
+        Server("--workers=1", f"--max_pending_work={1 << 26}") as troubled,
     ):
         settings = configuration({"healthy": healthy, "troubled": troubled})
         (folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
