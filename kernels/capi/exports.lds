@@ -1,0 +1,4 @@
+{
+  global: tokendraw_*;
+  local: *;
+};

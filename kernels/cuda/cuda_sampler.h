@@ -1,0 +1,65 @@
+// Samples logits that are already on the GPU, in the caller's process and on the caller's stream.
+// tokendraw.h describes the two structs, and libtokendraw.so wraps this class.
+//
+//   auto sampler = CudaSampler::Create({.max_outputs = 256});
+//   const tokendraw_params params{.temperature = 1, .top_p = 0.9, .top_k = 50, .seed = 7};
+//   absl::Status status = (*sampler)->Sample(
+//       {.dtype = TOKENDRAW_BF16, .logits = logits, .rows = 8, .vocab = 128256,
+//        .params = &params, .num_params = 1, .tokens = tokens}, stream);
+//
+// A call allocates nothing and does not wait for the GPU, unless it stages host arrays while two
+// earlier calls that did are still running. It is thread-safe.
+#ifndef KERNELS_CUDA_CUDA_SAMPLER_H_
+#define KERNELS_CUDA_CUDA_SAMPLER_H_
+
+#include <cuda_runtime_api.h>
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+
+#include "absl/status/statusor.h"
+#include "kernels/capi/tokendraw.h"
+#include "kernels/cuda/handles.h"
+#include "kernels/cuda/launcher.h"
+
+namespace tokendraw {
+
+class CudaSampler {
+ public:
+  static absl::StatusOr<std::unique_ptr<CudaSampler>> Create(const tokendraw_options& options);
+  ~CudaSampler();
+
+  absl::Status Sample(const tokendraw_batch& batch, cudaStream_t stream);
+  absl::Status Argmax(tokendraw_batch batch, cudaStream_t stream);
+  size_t WorkspaceBytes() const { return launcher_.ScratchBytes() + staging_bytes_; }
+
+ private:
+  // A slot is free again once the launch that used it has ended.
+  struct HostSlot {
+    cuda::PinnedMemory memory;
+    cuda::Event launch_ended;
+  };
+
+  CudaSampler(int device, const cuda::Launcher& launcher, size_t staging_bytes)
+      : device_(device), launcher_(launcher), staging_bytes_(staging_bytes) {}
+
+  absl::Status SampleWithWorkspace(const tokendraw_batch& batch, size_t staged, cudaStream_t stream);
+  absl::Status StageAndLaunch(const tokendraw_batch& batch, size_t staged, std::byte* workspace,
+                              cudaStream_t stream);
+
+  const int device_;
+  const cuda::Launcher launcher_;
+  const size_t staging_bytes_;
+
+  std::mutex mutex_;
+  std::array<HostSlot, 2> slots_;
+  size_t next_slot_ = 0;
+  cuda::DeviceMemory workspace_;
+  cuda::Event workspace_free_;
+};
+
+}  // namespace tokendraw
+
+#endif  // KERNELS_CUDA_CUDA_SAMPLER_H_

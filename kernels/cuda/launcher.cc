@@ -1,0 +1,140 @@
+#include "kernels/cuda/launcher.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "kernels/cuda/status.h"
+#include "kernels/cuda/tuning.h"
+#include "kernels/validate.h"
+
+namespace tokendraw::cuda {
+namespace {
+
+constexpr int kMaxDevices = 64;
+constexpr int kMaxCooperativeBlocks = 256;
+
+// By device, a bit for each form.
+std::array<std::atomic<uint32_t>, kMaxDevices> refused_forms;
+
+uint32_t Bit(Form form) { return 1U << static_cast<int>(form); }
+
+bool IsRefusal(cudaError_t error) {
+  return error == cudaErrorInvalidClusterSize || error == cudaErrorCooperativeLaunchTooLarge ||
+         error == cudaErrorLaunchOutOfResources || error == cudaErrorNotSupported;
+}
+
+// `attribute` must outlive the result.
+cudaLaunchConfig_t Configure(Form form, int64_t outputs, int team_size, cudaStream_t stream,
+                             cudaLaunchAttribute& attribute) {
+  if (form == Form::kCluster) {
+    attribute.id = cudaLaunchAttributeClusterDimension;
+    attribute.val.clusterDim = {static_cast<unsigned>(team_size), 1, 1};
+  } else {
+    attribute.id = cudaLaunchAttributeCooperative;
+    attribute.val.cooperative = 1;
+  }
+  return {.gridDim = dim3(outputs * team_size),
+          .blockDim = dim3(kThreads),
+          .stream = stream,
+          .attrs = &attribute,
+          .numAttrs = team_size > 1 ? 1U : 0U};
+}
+
+// Asks beforehand, because a refused launch would spoil a graph that is being captured.
+int LargestCluster() {
+  (void)cudaFuncSetAttribute(SampleKernel(), cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+  int size = kMaxTeamSize;
+  for (; size > 1; size /= 2) {
+    cudaLaunchAttribute attribute{};
+    const cudaLaunchConfig_t config = Configure(Form::kCluster, 1, size, nullptr, attribute);
+    int clusters = 0;
+    if (cudaOccupancyMaxActiveClusters(&clusters, SampleKernel(), &config) == cudaSuccess &&
+        clusters > 0) {
+      break;
+    }
+  }
+  (void)cudaGetLastError();
+  return size;
+}
+
+}  // namespace
+
+absl::StatusOr<Launcher> Launcher::Create(int device, Form form) {
+  TD_RETURN_IF_ERROR(ValidateRange("device", device, 0, kMaxDevices - 1));
+  TD_RETURN_IF_ERROR(ValidateRange("form", static_cast<int>(form), 0, 3));
+  cudaFuncAttributes kernel{};
+  int processors = 0;
+  int blocks_each = 0;
+  int clusters = 0;
+  int cooperative = 0;
+  TD_RETURN_IF_CUDA_ERROR(cudaFuncGetAttributes(&kernel, SampleKernel()));
+  TD_RETURN_IF_CUDA_ERROR(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
+  TD_RETURN_IF_CUDA_ERROR(cudaDeviceGetAttribute(&clusters, cudaDevAttrClusterLaunch, device));
+  TD_RETURN_IF_CUDA_ERROR(cudaDeviceGetAttribute(&cooperative, cudaDevAttrCooperativeLaunch, device));
+  TD_RETURN_IF_CUDA_ERROR(
+      cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_each, SampleKernel(), kThreads, 0));
+  if (kernel.ptxVersion < 90) clusters = 0;
+
+  if (form == Form::kAuto) {
+    form = clusters ? Form::kCluster : cooperative ? Form::kCooperative : Form::kOneBlock;
+  }
+  if ((form == Form::kCluster && !clusters) || (form == Form::kCooperative && !cooperative)) {
+    return absl::FailedPreconditionError("this GPU has no such launch form; clusters need sm_90");
+  }
+  Launcher launcher;
+  launcher.device_ = device;
+  launcher.form_ = form;
+  launcher.resident_blocks_ = processors * blocks_each;
+  launcher.max_team_size_ = form == Form::kCluster ? LargestCluster() : kMaxTeamSize;
+  return launcher;
+}
+
+Form Launcher::form() const { return refused_forms[device_] & Bit(form_) ? Form::kOneBlock : form_; }
+
+void Launcher::ForgetRefusalsForTest() { std::ranges::fill(refused_forms, 0); }
+
+size_t Launcher::ScratchBytes() const {
+  return form_ == Form::kCooperative ? kMaxCooperativeBlocks * MirrorBytes() : 0;
+}
+
+bool Launcher::NeedsScratch(const BatchShape& shape) const {
+  return form_ == Form::kCooperative && TeamSize(shape) > 1;
+}
+
+int Launcher::TeamSize(const BatchShape& shape) const {
+  if (form() == Form::kOneBlock) return 1;
+  if (shape.team_size > 0) return shape.team_size;
+  for (const TuningRule& rule : kTuningRules) {
+    const int64_t blocks = shape.outputs * rule.team_size;
+    const bool possible =
+        rule.team_size <= max_team_size_ &&
+        (form_ != Form::kCooperative || blocks <= std::min(resident_blocks_, kMaxCooperativeBlocks));
+    if (possible && shape.row_bytes >= rule.min_row_bytes &&
+        static_cast<double>(blocks) <= rule.max_waves * resident_blocks_) {
+      return rule.team_size;
+    }
+  }
+  return 1;
+}
+
+absl::Status Launcher::Launch(const Work& work, const BatchShape& shape, std::byte* scratch,
+                              cudaStream_t stream) const {
+  const auto launch = [&](int team_size) {
+    Teams teams{team_size, form_ == Form::kCooperative && team_size > 1 ? scratch : nullptr};
+    std::array<void*, 2> arguments = {const_cast<Work*>(&work), &teams};
+    cudaLaunchAttribute attribute{};
+    const cudaLaunchConfig_t config = Configure(form_, shape.outputs, team_size, stream, attribute);
+    return cudaLaunchKernelExC(&config, SampleKernel(), arguments.data());
+  };
+  const int team_size = TeamSize(shape);
+  cudaError_t error = launch(team_size);
+  if (team_size > 1 && IsRefusal(error)) {
+    (void)cudaGetLastError();
+    refused_forms[device_] |= Bit(form_);
+    error = launch(1);
+  }
+  return ToStatus(error, "launching the kernel");
+}
+
+}  // namespace tokendraw::cuda

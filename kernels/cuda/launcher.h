@@ -1,0 +1,55 @@
+// The one way to launch the kernel, for the server and the library alike.
+#ifndef KERNELS_CUDA_LAUNCHER_H_
+#define KERNELS_CUDA_LAUNCHER_H_
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "kernels/cuda/work.h"
+
+namespace tokendraw::cuda {
+
+// The numbers are those of tokendraw.h.
+enum class Form : int32_t { kAuto, kCluster, kCooperative, kOneBlock };
+
+struct BatchShape {
+  int64_t outputs = 0;
+  int64_t row_bytes = 0;  // of the longest row
+  int team_size = 0;      // a power of two, for tests and tuning; 0 consults the table
+};
+
+// Thread-safe. Its device must be the current one.
+class Launcher {
+ public:
+  // Fails, with the reason, where the device cannot run the kernel in that form.
+  static absl::StatusOr<Launcher> Create(int device, Form form);
+
+  // The device memory that a launch may need; 0 unless the form is cooperative.
+  size_t ScratchBytes() const;
+  bool NeedsScratch(const BatchShape& shape) const;
+
+  // A launch of several blocks a row that the device refuses is made again with one, and the
+  // refusal is remembered for that device and form.
+  absl::Status Launch(const Work& work, const BatchShape& shape, std::byte* scratch,
+                      cudaStream_t stream) const;
+
+  // The form in use now.
+  Form form() const;
+  static void ForgetRefusalsForTest();
+
+ private:
+  Launcher() = default;
+  int TeamSize(const BatchShape& shape) const;
+
+  int device_ = 0;
+  Form form_ = Form::kOneBlock;
+  int resident_blocks_ = 0;
+  int max_team_size_ = 1;
+};
+
+}  // namespace tokendraw::cuda
+
+#endif  // KERNELS_CUDA_LAUNCHER_H_

@@ -1,0 +1,284 @@
+// Reads a block's slice of a row, eight values at a time, with the controls applied on the way.
+//
+// Octets follow the addresses, not the ids, so that loads are 16 bytes wide at any alignment.
+// Whatever lies outside the row reads as -inf and is never touched. Later passes read the row
+// again, from L2; since a caller may rewrite it meanwhile, no pass relies on an earlier one's
+// counts to stay in bounds or to end.
+#ifndef KERNELS_CUDA_READER_CUH_
+#define KERNELS_CUDA_READER_CUH_
+
+#include <cuda_fp16.h>
+
+#include <cstdint>
+
+#include "kernels/adjust.h"
+#include "kernels/cuda/team.cuh"
+
+namespace tokendraw::cuda {
+
+struct Octet {
+  float values[8];
+  bool probabilities;
+
+  TD_DEVICE float Max() const {
+    float highest = values[0];
+#pragma unroll
+    for (int i = 1; i < 8; ++i) highest = fmaxf(highest, values[i]);
+    return highest;
+  }
+
+  TD_DEVICE void DropBelow(float floor) {
+    if (floor == kLowest) return;
+#pragma unroll
+    for (float& value : values) value = value >= floor ? value : -kInfinity;
+  }
+
+  // Calls visit(i, weight), with the kind of row tested once.
+  template <typename Visit>
+  TD_DEVICE void ForEachWeight(const Weigher& weigher, Visit visit) const {
+    if (probabilities) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) visit(i, ProbabilityWeight(values[i], weigher.max));
+    } else {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) visit(i, LogitWeight(values[i], weigher.max, weigher.scale));
+    }
+  }
+
+  TD_DEVICE uint64_t Mass(const Weigher& weigher) const {
+    uint64_t mass = 0;
+    ForEachWeight(weigher, [&](int, uint64_t weight) { mass += weight; });
+    return mass;
+  }
+};
+
+// An octet as stored. 16-bit elements fill only `low`.
+struct Stored {
+  uint4 low;
+  uint4 high;
+};
+
+TD_DEVICE void Prefetch(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
+class Reader {
+ public:
+  static constexpr int kProbabilities = 1;
+  static constexpr int kControls = 2;  // those of shared.controls
+  static constexpr int kDropFaults = 4;
+
+  TD_DEVICE Reader(const Row& row, bool controls, const Team& team)
+      : vocab_(row.vocab),
+        dtype_(row.dtype),
+        steps_((row.probabilities ? kProbabilities : 0) | (controls ? kControls : 0)) {
+    const auto misalignment = static_cast<int>(reinterpret_cast<uintptr_t>(row.data) % 16);
+    base_ = static_cast<const char*>(row.data) - misalignment;
+    skew_ = misalignment >> (dtype_ == Dtype::kF32 ? 2 : 1);
+    // Slices are whole tiles of 32 octets, so that the lanes of a warp stay together.
+    const int tiles = CeilDiv(vocab_ + skew_, 8 * 32);
+    const int halvings = __ffs(team.size) - 1;
+    begin_ = 32 * (tiles * team.rank >> halvings);
+    end_ = 32 * (tiles * (team.rank + 1) >> halvings);
+  }
+
+  TD_DEVICE int vocab() const { return vocab_; }
+  TD_DEVICE Dtype dtype() const { return dtype_; }
+  TD_DEVICE int begin() const { return begin_; }
+  TD_DEVICE int end() const { return end_; }
+  TD_DEVICE bool plain() const { return steps_ == 0; }
+  TD_DEVICE bool has(int step) const { return steps_ & step; }
+  TD_DEVICE void Toggle(int step) { steps_ ^= step; }
+
+  TD_DEVICE int FirstId(int octet) const { return 8 * octet - skew_; }
+  TD_DEVICE int OctetOf(int id) const { return (id + skew_) / 8; }
+  TD_DEVICE bool Whole(int octet) const {
+    return FirstId(octet) >= 0 && FirstId(octet) + 8 <= vocab_;
+  }
+  TD_DEVICE const uint4* Address(int octet) const {
+    return reinterpret_cast<const uint4*>(base_) + (dtype_ == Dtype::kF32 ? 2 * octet : octet);
+  }
+
+  TD_DEVICE Stored Fetch(int octet) const {
+    const uint4* address = Address(octet);
+    if (!Whole(octet)) return FetchEdge(address, FirstId(octet));
+    Stored stored{};
+    stored.low = __ldg(address);
+    if (dtype_ == Dtype::kF32) stored.high = __ldg(address + 1);
+    return stored;
+  }
+
+  TD_DEVICE Octet Read(int octet) const {
+    Octet decoded = Widen(Fetch(octet));
+    if (!plain()) Adjust(FirstId(octet), decoded);
+    return decoded;
+  }
+
+  TD_DEVICE float ValueAt(int id) const {
+    const Row row{base_ + skew_ * ElementBytes(dtype_), vocab_, dtype_, has(kProbabilities)};
+    if (has(kControls)) return AdjustedValue(row, *shared.controls, id);
+    return WithoutFaults(RawValue(row, id), row.probabilities);
+  }
+
+  // Calls visit(octet index, first id, values) for octet_at(0), octet_at(1) and so on while those are in
+  // the slice. A hot walk gets a lean loop for each dtype without controls.
+  template <bool kIsHot, typename OctetAt, typename Visit>
+  TD_DEVICE void Walk(OctetAt octet_at, Visit visit) const {
+    if (!kIsHot || !plain()) return Reader(*this).WalkAsIs(octet_at, visit);
+    if (dtype_ == Dtype::kBf16) return PlainAs(Dtype::kBf16).WalkAsIs(octet_at, visit);
+    if (dtype_ == Dtype::kF16) return PlainAs(Dtype::kF16).WalkAsIs(octet_at, visit);
+    PlainAs(Dtype::kF32).WalkAsIs(octet_at, visit);
+  }
+
+  // The thread's own octets: neighbours go to different threads, which spreads a crowd of likely
+  // tokens over many thread maxima.
+  template <bool kIsHot, typename Visit>
+  TD_DEVICE void ForEachOwn(Visit visit) const {
+    Walk<kIsHot>([first = begin_ + ThreadId()](int step) { return first + step * kThreads; }, visit);
+  }
+
+  // The controls are read through two dependent loads an octet, so bring them close first.
+  TD_DEVICE void PrefetchControls() const {
+    const Controls& controls = *shared.controls;
+    const int last = min(FirstId(end_), vocab_ - 1) / 32;
+    for (int word = max(FirstId(begin_), 0) / 32 + 2 * ThreadId(); word <= last;
+         word += 2 * kThreads) {
+      if (word < controls.mask_words) Prefetch(controls.mask + word);
+      if (!controls.words) continue;
+      const ControlWord& control = controls.words[word];
+      if (control.edited != 0) Prefetch(controls.edits + control.first_edit);
+    }
+  }
+
+ private:
+  // A copy whose constants the compiler folds into the loop.
+  TD_DEVICE Reader PlainAs(Dtype dtype) const {
+    Reader copy = *this;
+    copy.dtype_ = dtype;
+    copy.steps_ = 0;
+    return copy;
+  }
+
+  // Loads one octet ahead.
+  template <typename OctetAt, typename Visit>
+  TD_DEVICE void WalkAsIs(OctetAt octet_at, Visit visit) const {
+    int octet = octet_at(0);
+    if (octet >= end_) return;
+    Stored stored = Fetch(octet);
+#pragma unroll 1
+    for (int step = 1; octet < end_; ++step) {
+      const int current = octet;
+      Octet decoded = Widen(stored);
+      octet = octet_at(step);
+      if (octet < end_) stored = Fetch(octet);
+      if (!plain()) Adjust(FirstId(current), decoded);
+      visit(current, FirstId(current), decoded);
+    }
+  }
+
+  // An octet that the row does not cover whole. Elements are shifted in from the last, in a loop
+  // that stays small, since every pass has a copy of it.
+  TD_DEVICE Stored FetchEdge(const void* start, int first_id) const {
+    const bool wide = dtype_ == Dtype::kF32;
+    uint32_t nothing = wide ? 0xFF800000 : dtype_ == Dtype::kBf16 ? 0xFF80 : 0xFC00;
+    if (has(kProbabilities)) nothing = 0;
+    const int width = wide ? 32 : 16;
+    uint32_t words[8] = {};
+#pragma unroll 1
+    for (int i = 7; i >= 0; --i) {
+      uint32_t bits = nothing;
+      if (first_id + i >= 0 && first_id + i < vocab_) {
+        bits = wide ? __ldg(static_cast<const uint32_t*>(start) + i)
+                    : __ldg(static_cast<const uint16_t*>(start) + i);
+      }
+#pragma unroll
+      for (int j = 7; j > 0; --j) words[j] = __funnelshift_lc(words[j - 1], words[j], width);
+      words[0] = __funnelshift_lc(0, words[0], width) | bits;
+    }
+    return {{words[0], words[1], words[2], words[3]}, {words[4], words[5], words[6], words[7]}};
+  }
+
+  TD_DEVICE Octet Widen(const Stored& stored) const {
+    const uint32_t words[8] = {stored.low.x,  stored.low.y,  stored.low.z,  stored.low.w,
+                               stored.high.x, stored.high.y, stored.high.z, stored.high.w};
+    Octet octet;
+    octet.probabilities = has(kProbabilities);
+    if (dtype_ == Dtype::kBf16) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        octet.values[2 * i] = __uint_as_float(words[i] << 16);
+        octet.values[2 * i + 1] = __uint_as_float(words[i] & 0xFFFF0000);
+      }
+    } else if (dtype_ == Dtype::kF16) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float2 pair = __half22float2(*reinterpret_cast<const __half2*>(&words[i]));
+        octet.values[2 * i] = pair.x;
+        octet.values[2 * i + 1] = pair.y;
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) octet.values[i] = __uint_as_float(words[i]);
+    }
+    return octet;
+  }
+
+  TD_DEVICE void Adjust(int first_id, Octet& octet) const {
+    if (has(kProbabilities)) {
+#pragma unroll
+      for (float& value : octet.values) value = FromProbability(value);
+    }
+    if (has(kDropFaults)) {
+#pragma unroll
+      for (float& value : octet.values) value = WithoutFaults(value, has(kProbabilities));
+    }
+    if (has(kControls) && first_id < vocab_) ApplyControls(first_id, octet);
+  }
+
+  TD_DEVICE void ApplyControls(int first_id, Octet& octet) const {
+    const Controls& controls = *shared.controls;
+    const int id = max(first_id, 0);
+    const int index = id / 32;
+    const int bit = id % 32;
+    const auto word_at = [&](int at) {
+      ControlWord word = controls.words ? controls.words[at] : ControlWord{~0U, 0, 0};
+      word.allowed &= MaskWord(controls, at);
+      return word;
+    };
+    const ControlWord word = word_at(index);
+    const ControlWord next = bit > 24 && 32 * index + 32 < vocab_ ? word_at(index + 1) : ControlWord{};
+    const uint32_t allowed = __funnelshift_r(word.allowed, next.allowed, bit) << (id - first_id);
+    uint32_t edited = __funnelshift_r(word.edited, next.edited, bit) << (id - first_id) & 0xFF;
+
+    // Registers cannot be indexed, so each edit picks its value out and puts it back.
+    for (uint32_t edit = EditIndex(word, bit); edited != 0; edited &= edited - 1, ++edit) {
+      const int at = __ffs(edited) - 1;
+      float value = octet.values[0];
+#pragma unroll
+      for (int i = 1; i < 8; ++i) value = i == at ? octet.values[i] : value;
+      value = ApplyEdit(value, controls.edits[edit], controls);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) octet.values[i] = i == at ? value : octet.values[i];
+    }
+#pragma unroll
+    for (int i = 0; i < 8; ++i) octet.values[i] = allowed >> i & 1 ? octet.values[i] : -kInfinity;
+  }
+
+  const char* base_;
+  int skew_;
+  int vocab_;
+  Dtype dtype_;
+  int steps_;
+  int begin_;
+  int end_;
+};
+
+inline constexpr bool kHot = true;
+inline constexpr bool kCold = false;
+
+// After the first pass the reader lives here, not in registers that the passes need.
+__shared__ Uninitialized<Reader> shared_reader;
+
+}  // namespace tokendraw::cuda
+
+#endif  // KERNELS_CUDA_READER_CUH_

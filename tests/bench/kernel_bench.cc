@@ -1,0 +1,227 @@
+// Times the kernel alone, in microseconds a launch, for what the peer benchmark leaves out.
+//
+//   kernel_bench teams     each team size, to fill in kernels/cuda/tuning.h
+//   kernel_bench cliffs    awkward rows and large k, beside the peaked row
+//   kernel_bench scaling   large batches and vocabularies
+//   kernel_bench controls  masks, penalties and log-probabilities
+//
+// Each figure is the median of 9 replays of a graph of launches on distinct rows, after the L2
+// cache has been overwritten.
+
+#include <algorithm>
+#include <cstdio>
+#include <map>
+#include <string_view>
+
+#include "kernels/controls.h"
+#include "kernels/cuda/launcher.h"
+#include "kernels/testing/gpu.h"
+#include "kernels/testing/rows.h"
+
+namespace tokendraw::testing {
+namespace {
+
+constexpr int kVocab = 128256;
+constexpr int kDistinctRows = 64;
+constexpr int64_t kPoolBytes = int64_t{2} << 30;
+
+struct Mode {
+  const char* name;
+  Params params;
+};
+
+constexpr Params kTopKThenTopP{.top_p = 0.9, .top_k = 50};
+constexpr Mode kModes[] = {{"greedy", {.temperature = 0}},
+                           {"temperature", {.temperature = 0.8}},
+                           {"min_p", {.min_p = 0.05}},
+                           {"top_k", {.top_k = 50}},
+                           {"top_p", {.top_p = 0.9}},
+                           {"top_k_first", kTopKThenTopP},
+                           {"joint", {.top_p = 0.9, .top_k = 50, .filter_order = FilterOrder::kJoint}}};
+
+class Timer {
+ public:
+  void Fill(RowKind kind, Dtype dtype, int vocab) {
+    row_ = {pool_.get(), vocab, dtype};
+    std::vector<std::byte> rows(kDistinctRows * RowBytes());
+    Random random(1);
+    for (int i = 0; i < kDistinctRows; ++i) Store(MakeRow(kind, vocab, random), dtype, &rows[i * RowBytes()]);
+    pool_.Write(rows);
+    for (int64_t filled = std::ssize(rows); filled < kPoolBytes; filled *= 2) {
+      Check(cudaMemcpy(pool_.get() + filled, pool_.get(), std::min(filled, kPoolBytes - filled), cudaMemcpyDefault));
+    }
+  }
+
+  double Time(const Params& params, int64_t batch, int team_size = 0, cuda::Work work = {}) {
+    params_.Write(std::vector(batch, params));
+    work.first.row = row_;
+    work.first.results.tokens = tokens_.get();
+    work.rows = batch;
+    work.stride_bytes = RowBytes();
+    work.params = params_.get();
+    const int64_t launches = std::min<int64_t>(kPoolBytes / (batch * RowBytes()), batch > 64 ? 8 : 32);
+    Check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeGlobal));
+    for (int64_t i = 0; i < launches; ++i) {
+      work.first.row.data = pool_.get() + i * batch * RowBytes();
+      CHECK_OK(launcher_.Launch(work, {batch, RowBytes(), team_size}, nullptr, stream_.get()));
+    }
+    return 1e3 * MedianReplayMs() / static_cast<double>(launches);
+  }
+
+ private:
+  int64_t RowBytes() const { return int64_t{row_.vocab} * ElementBytes(row_.dtype); }
+
+  float MedianReplayMs() {
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t replay = nullptr;
+    Check(cudaStreamEndCapture(stream_.get(), &graph));
+    Check(cudaGraphInstantiate(&replay, graph));
+    std::array<float, 9> times{};
+    for (float& time : times) {
+      Check(cudaMemsetAsync(evictor_.get(), 0, kEvictorBytes, stream_.get()));
+      Check(cudaEventRecord(began_.get(), stream_.get()));
+      Check(cudaGraphLaunch(replay, stream_.get()));
+      Check(cudaEventRecord(ended_.get(), stream_.get()));
+      Check(cudaEventSynchronize(ended_.get()));
+      Check(cudaEventElapsedTime(&time, began_.get(), ended_.get()));
+    }
+    Check(cudaGraphExecDestroy(replay));
+    Check(cudaGraphDestroy(graph));
+    std::ranges::sort(times);
+    return times[times.size() / 2];
+  }
+
+  static constexpr size_t kEvictorBytes = 256 << 20;
+
+  const cuda::Launcher launcher_ = cuda::Launcher::Create(0, cuda::Form::kCluster).value();
+  const cuda::Stream stream_ = cuda::CreateStream().value();
+  const cuda::Event began_ = cuda::CreateEvent().value();
+  const cuda::Event ended_ = cuda::CreateEvent().value();
+  DeviceArray<std::byte> pool_{kPoolBytes};
+  DeviceArray<std::byte> evictor_{kEvictorBytes};
+  DeviceArray<Params> params_{4096};
+  DeviceArray<int32_t> tokens_{4096};
+  Row row_;
+};
+
+void Teams(Timer& timer) {
+  const struct {
+    RowKind kind;
+    Dtype dtype;
+    int vocab;
+  } pools[] = {{RowKind::kPeaked, Dtype::kBf16, 32000}, {RowKind::kPeaked, Dtype::kBf16, kVocab},
+               {RowKind::kFlat, Dtype::kBf16, kVocab},  {RowKind::kPeaked, Dtype::kBf16, 262144},
+               {RowKind::kPeaked, Dtype::kF32, kVocab}, {RowKind::kFlat, Dtype::kF32, kVocab}};
+  std::puts("rows bytes vocab batch team: greedy temperature min_p top_k top_p top_k_first joint");
+  for (const auto& [kind, dtype, vocab] : pools) {
+    timer.Fill(kind, dtype, vocab);
+    for (const int batch : {1, 8, 64, 256}) {
+      for (int team = batch <= 8 ? 4 : 1; team <= (batch <= 8 ? 16 : 8); team *= 2) {
+        std::printf("%s %d %d %d %d:", kRowKindNames[static_cast<int>(kind)], ElementBytes(dtype), vocab, batch, team);
+        for (const Mode& mode : kModes) std::printf(" %.1f", timer.Time(mode.params, batch, team));
+        std::puts("");
+      }
+    }
+  }
+}
+
+void Cliffs(Timer& timer) {
+  std::puts("rows k batch: times over the peaked row's, for the modes in order (peaked: us)");
+  std::map<std::pair<const Mode*, int>, double> peaked;
+  const auto line = [&](RowKind kind, int k) {
+    for (const int batch : {1, 8, 64, 256}) {
+      std::printf("%s %d %d:", kRowKindNames[static_cast<int>(kind)], k, batch);
+      for (const Mode& mode : kModes) {
+        Params params = mode.params;
+        if (params.top_k > 0) params.top_k = k;
+        const double time = timer.Time(params, batch);
+        const auto [base, is_base] = peaked.insert({{&mode, batch}, time});
+        std::printf(" %.1f", is_base ? time : time / base->second);
+      }
+      std::puts("");
+    }
+  };
+  for (const RowKind kind : {RowKind::kPeaked, RowKind::kCrowded, RowKind::kFlat, RowKind::kAllEqual,
+                             RowKind::kAllNegative, RowKind::kAscending, RowKind::kDescending}) {
+    timer.Fill(kind, Dtype::kBf16, kVocab);
+    line(kind, 50);
+    if (kind != RowKind::kPeaked) continue;
+    for (const int k : {1000, kVocab / 2, kVocab - 1}) line(kind, k);
+  }
+}
+
+void Scaling(Timer& timer) {
+  const auto line = [&](int vocab, int batch) {
+    std::printf("%d %d:", vocab, batch);
+    for (const Mode& mode : kModes) std::printf(" %.1f", timer.Time(mode.params, batch));
+    std::puts("");
+  };
+  std::puts("vocab batch: greedy temperature min_p top_k top_p top_k_first joint");
+  timer.Fill(RowKind::kPeaked, Dtype::kBf16, kVocab);
+  for (const int batch : {1, 64, 256, 1024, 2560}) line(kVocab, batch);
+  timer.Fill(RowKind::kPeaked, Dtype::kBf16, kMaxVocab);
+  for (const int batch : {1, 64, 256}) line(kMaxVocab, batch);
+}
+
+void WithControls(Timer& timer) {
+  constexpr int kBatch = 64;
+  constexpr int kWords = CeilDiv(kVocab, 32);
+  constexpr int kTopN = 5;
+  Random random(2);
+  std::vector<uint32_t> mask(kBatch * kWords);
+  for (uint32_t& word : mask) word = static_cast<uint32_t>(random());
+  std::vector<int32_t> history(2000);
+  const ControlLists lists{.output = history, .repetition_penalty = 1.1F, .frequency_penalty = 0.1F, .presence_penalty = 0.1F};
+  const size_t bytes = PackedBytes(lists, kVocab);
+  std::vector<std::byte> packed(kBatch * bytes);
+  DeviceArray<std::byte> device_packed(packed.size());
+  std::vector<Controls> controls(kBatch);
+  for (size_t i = 0; i < kBatch; ++i) {
+    for (int32_t& id : history) id = static_cast<int32_t>(random() % kVocab);
+    controls[i] = PackControls(lists, kVocab, &packed[i * bytes], device_packed.get() + i * bytes);
+  }
+  device_packed.Write(packed);
+  const DeviceArray device_mask(mask);
+  const DeviceArray device_controls(controls);
+  const DeviceArray<int32_t> ids(kBatch * (kTopN + 1));
+  const DeviceArray<float> scores(kBatch * (kTopN + 1));
+
+  timer.Fill(RowKind::kPeaked, Dtype::kBf16, kVocab);
+  const double plain = timer.Time(kTopKThenTopP, kBatch);
+  const auto line = [&](const char* name, const cuda::Work& work) {
+    const double time = timer.Time(kTopKThenTopP, kBatch, 0, work);
+    std::printf("%s: %.1f us, %.2f times plain\n", name, time, time / plain);
+  };
+  line("plain", {});
+  const DeviceArray no_controls((std::vector<Controls>(kBatch)));
+  line("empty controls", {.controls = no_controls.get(), .controls_step = 1});
+  cuda::Work work{.first = {.controls = {.mask = device_mask.get(), .mask_words = kWords}}, .mask_step = kWords};
+  line("mask", work);
+  work.controls = device_controls.get();
+  work.controls_step = 1;
+  line("mask, penalties", work);
+  work.first.results = {.sampled_logprobs = scores.get(), .ranks = ids.get(), .top_ids = ids.get() + kBatch,
+                        .top_logprobs = scores.get() + kBatch, .top_n = kTopN};
+  for (const auto& [name, kind] : {std::pair{"mask, penalties, top 5 raw", LogprobKind::kRaw},
+                                   {"mask, penalties, top 5 adjusted", LogprobKind::kAdjusted},
+                                   {"mask, penalties, top 5 tempered", LogprobKind::kTempered},
+                                   {"mask, penalties, top 5 drawn", LogprobKind::kDrawn}}) {
+    work.first.results.logprob_kind = kind;
+    line(name, work);
+  }
+}
+
+}  // namespace
+}  // namespace tokendraw::testing
+
+int main(int argc, char** argv) {
+  namespace bench = tokendraw::testing;
+  const std::map<std::string_view, void (*)(bench::Timer&)> parts = {
+      {"teams", bench::Teams}, {"cliffs", bench::Cliffs}, {"scaling", bench::Scaling}, {"controls", bench::WithControls}};
+  if (argc < 2 || !std::all_of(argv + 1, argv + argc, [&](char* name) { return parts.contains(name); })) {
+    std::fputs("usage: kernel_bench teams|cliffs|scaling|controls...\n", stderr);
+    return 2;
+  }
+  bench::Timer timer;
+  for (int i = 1; i < argc; ++i) parts.at(argv[i])(timer);
+}
