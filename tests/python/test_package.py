@@ -10,7 +10,7 @@ import tokendraw
 from tokendraw import _capi
 
 from tests.python.support import lease_socket
-from tests.support.server import ROOT
+from tests.support.server import BUNDLE, ROOT
 
 PROJECT = ROOT / "client" / "python"
 # The oldest supported releases that have wheels for this Python.
@@ -79,9 +79,7 @@ def test_the_ctypes_structs_match_the_header(tmp_path):
     checks = [f"TOKENDRAW_PROBABILITIES == {_capi.PROBABILITIES}"]
     for struct in (_capi.Params, _capi.Ids, _capi.Controls, _capi.Batch, _capi.Options):
         name = f"tokendraw_{struct.__name__.lower()}"
-        # Fields appended to a struct with a struct_size need no change here.
-        relation = ">=" if hasattr(struct, "struct_size") else "=="
-        checks.append(f"sizeof({name}) {relation} {ctypes.sizeof(struct)}")
+        checks.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")
         for field, _ in struct._fields_:
             checks.append(f"offsetof({name}, {field}) == {getattr(struct, field).offset}")
             checks.append(f"sizeof((({name}*)0)->{field}) == {getattr(struct, field).size}")
@@ -94,3 +92,11 @@ def test_the_ctypes_structs_match_the_header(tmp_path):
 def test_a_missing_library_says_where_to_find_it(tmp_path):
     with pytest.raises(tokendraw.Error, match="TOKENDRAW_LIBRARY"):
         tokendraw.CudaSampler(tmp_path / "libtokendraw.so")
+
+
+def test_the_library_loads_from_the_bundle_on_path_after_pytorch(monkeypatch):
+    torch = pytest.importorskip("torch")  # which loads the system's libstdc++
+    monkeypatch.delenv("TOKENDRAW_LIBRARY", raising=False)
+    monkeypatch.setenv("PATH", str(BUNDLE / "bin"))
+    with pytest.raises(tokendraw.InvalidArgumentError, match="CUDA tensors"):
+        tokendraw.CudaSampler().sample(torch.zeros(3))

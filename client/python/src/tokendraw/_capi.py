@@ -97,11 +97,13 @@ class Library:
         try:
             library = ctypes.CDLL(path)
         except OSError as error:
-            raise Error(
-                f"cannot load {_LIBRARY} ({error}); it is in the bundle's lib folder: "
-                "pass its path as library, or set TOKENDRAW_LIBRARY",
-                StatusCode.FAILED_PRECONDITION,
-            ) from None
+            advice = (
+                "an older libstdc++ was loaded first: set LD_PRELOAD to the bundle's libstdc++.so.6"
+                if "GLIBCXX" in str(error)
+                else "it is in the bundle's lib folder: pass its path, or set TOKENDRAW_LIBRARY"
+            )
+            message = f"cannot load {_LIBRARY} ({error}); {advice}"
+            raise Error(message, StatusCode.FAILED_PRECONDITION) from None
         self.create = library.tokendraw_create
         self.create.argtypes = [POINTER(Options), POINTER(c_void_p)]
         self.sample = library.tokendraw_sample

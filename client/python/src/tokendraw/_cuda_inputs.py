@@ -94,8 +94,7 @@ class CudaInputs:
         self._alive.append(controls)
         self.struct.controls, self.struct.num_controls = ctypes.addressof(controls), count
         # The header's figures, with room for alignment.
-        per_output = batch.logits.vocab * 3 // 8 + 1024
-        self.control_bytes = batch.outputs * per_output + 8 * ids * (batch.outputs // count)
+        self.control_bytes = count * (batch.logits.vocab * 3 // 8 + 1024) + 8 * ids
 
 
 _PARAMS_DTYPE = np.dtype(_capi.Params)
