@@ -52,7 +52,8 @@ def run(folder, *, only_ours, smoke, earlier):
                 with (folder / "errors.txt").open("a") as file:
                     print(*step, outcome.error, sep="\n", file=file)
             if smoke:
-                print(*step, outcome.error or f"{outcome.us or 0:.2f} us", sep=": ", flush=True)
+                result = f"{outcome.us:.2f} us" if outcome.us else "compared"
+                print(*step, outcome.error or result, sep=": ", flush=True)
         results.write_times()
         print(f"{contender} took {time.monotonic() - started:.0f} s", flush=True)
 
@@ -92,7 +93,8 @@ def _expose_peers(scratch):
 def _compile_triton_peers(cells):
     started = time.monotonic()
     tasks = [(peer, cell) for peer in TRITON_PEERS for cell in cells if cell.logits != "flat"]
-    # Neighbouring cells share kernels, which two processes would otherwise compile at once.
+    # Cells that share kernels are kept apart, or several processes would compile the same one.
     random.Random(0).shuffle(tasks)
+    tasks.sort(key=lambda task: (task[1].batch, task[1].dtype, task[1].mode == "top_k_first"))
     processes.fill_triton_cache(tasks, COMPILE_SECONDS)
     print(f"Triton's compiler took {time.monotonic() - started:.0f} s", flush=True)

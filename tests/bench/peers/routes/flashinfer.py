@@ -1,6 +1,7 @@
 """FlashInfer, from the modules that `prepare` compiled. Its batch-invariant class needs sm_100."""
 
 import functools
+import itertools
 
 import torch
 import tvm_ffi
@@ -8,11 +9,16 @@ from flashinfer import cake_sampling, sampling, topk
 from flashinfer.jit import cake_sampling as cake_jit
 from flashinfer.jit.env import FLASHINFER_AOT_DIR
 
-from tests.bench.peers.routes import OFFSET, SEED, per_row
+from tests.bench.peers.routes import SEED, per_row
 from tests.bench.peers.timing import time_calls
 
-# deterministic=False allows its faster scan.
-DRAW = {"seed": SEED, "offset": OFFSET, "deterministic": False}
+# Its scan stops at the drawn token, so a graph whose calls shared one draw would time that luck.
+_offsets = itertools.count(step=1 << 20)
+
+
+def _draw(deterministic=False):
+    """A fresh draw's arguments. The scan is faster when it need not be deterministic."""
+    return {"seed": SEED, "offset": next(_offsets), "deterministic": deterministic}
 
 
 @functools.cache
@@ -45,40 +51,40 @@ def gumbel(logits, mode):
     # With a tensor, one kernel both widens and scales.
     scale = 1 / mode.temperature
     scaled = logits * (scale if logits.dtype == torch.float32 else per_row(scale, 1))
-    return sampling.sampling_from_logits(scaled, **DRAW)
+    return sampling.sampling_from_logits(scaled, **_draw())
 
 
 def inverse_cdf(logits, mode):
-    return sampling.sampling_from_probs(sampling.softmax(logits, mode.temperature), **DRAW)
+    return sampling.sampling_from_probs(sampling.softmax(logits, mode.temperature), **_draw())
 
 
 def min_p(logits, mode):
-    return sampling.min_p_sampling_from_probs(_softmax(logits), mode.min_p, **DRAW)
+    return sampling.min_p_sampling_from_probs(_softmax(logits), mode.min_p, **_draw())
 
 
 def reject_by_top_k(logits, mode):
-    return sampling.top_k_sampling_from_probs(_softmax(logits), mode.top_k, **DRAW)
+    return sampling.top_k_sampling_from_probs(_softmax(logits), mode.top_k, **_draw())
 
 
 def reject_by_top_p(logits, mode):
-    return sampling.top_p_sampling_from_probs(_softmax(logits), mode.top_p, **DRAW)
+    return sampling.top_p_sampling_from_probs(_softmax(logits), mode.top_p, **_draw())
 
 
 def reject_by_both(logits, mode):
     return sampling.top_k_top_p_sampling_from_probs(
-        _softmax(logits), mode.top_k, mode.top_p, filter_apply_order="joint", **DRAW
+        _softmax(logits), mode.top_k, mode.top_p, filter_apply_order="joint", **_draw()
     )
 
 
 def renormalize(logits, mode):
     probs = sampling.top_p_renorm_probs(_softmax(logits), mode.top_p)
-    return sampling.sampling_from_probs(probs, **DRAW)
+    return sampling.sampling_from_probs(probs, **_draw())
 
 
 def from_logits(logits, mode):
     # Here the deterministic form is the faster: it sorts inside the selecting kernel.
     return sampling.top_k_top_p_sampling_from_logits(
-        logits, mode.top_k, mode.top_p, seed=SEED, offset=OFFSET
+        logits, mode.top_k, mode.top_p, **_draw(deterministic=True)
     )
 
 
@@ -86,16 +92,16 @@ def unsorted_top_k(logits, mode):
     values, ids = topk.top_k(logits, mode.top_k)
     probs = _torch_softmax(values)
     if mode.top_p < 1:
-        picks = sampling.top_p_sampling_from_probs(probs, mode.top_p, **DRAW)
+        picks = sampling.top_p_sampling_from_probs(probs, mode.top_p, **_draw())
     else:
-        picks = sampling.sampling_from_probs(probs, **DRAW)
+        picks = sampling.sampling_from_probs(probs, **_draw())
     return ids.gather(1, picks[:, None])[:, 0]
 
 
 def cake(logits, mode):
     _load_cake_sampling()
     return cake_sampling.top_k_top_p_sampling_from_probs(
-        _softmax(logits), mode.top_k, mode.top_p, philox_seed=SEED, philox_offset=OFFSET
+        _softmax(logits), mode.top_k, mode.top_p, philox_seed=SEED, philox_offset=next(_offsets)
     )
 
 

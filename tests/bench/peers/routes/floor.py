@@ -32,6 +32,6 @@ def read_once(logits, mode, warps, loads):
 ROUTES = {
     "greedy": {
         f"{warps} warps, {loads} loads": functools.partial(read_once, warps=warps, loads=loads)
-        for warps, loads in ((4, 1), (8, 2), (8, 4), (16, 8))
+        for warps, loads in ((4, 1), (8, 2), (8, 4))
     }
 }
