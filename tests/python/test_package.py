@@ -94,9 +94,14 @@ def test_a_missing_library_says_where_to_find_it(tmp_path):
         tokendraw.CudaSampler(tmp_path / "libtokendraw.so")
 
 
-def test_the_library_loads_from_the_bundle_on_path_after_pytorch(monkeypatch):
-    torch = pytest.importorskip("torch")  # which loads the system's libstdc++
-    monkeypatch.delenv("TOKENDRAW_LIBRARY", raising=False)
-    monkeypatch.setenv("PATH", str(BUNDLE / "bin"))
-    with pytest.raises(tokendraw.InvalidArgumentError, match="CUDA tensors"):
-        tokendraw.CudaSampler().sample(torch.zeros(3))
+def test_the_library_loads_from_the_bundle_on_path_after_pytorch():
+    """In a fresh process, so that PyTorch is first to load a libstdc++: the system's."""
+    program = "import torch, tokendraw; tokendraw.CudaSampler().sample(torch.zeros(3))"
+    done = subprocess.run(
+        [sys.executable, "-c", program],
+        cwd=PROJECT / "src",
+        env={"PATH": str(BUNDLE / "bin")},
+        capture_output=True,
+        text=True,
+    )
+    assert "CudaSampler takes CUDA tensors" in done.stderr.splitlines()[-1]

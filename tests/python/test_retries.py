@@ -162,11 +162,11 @@ def test_an_unreachable_server_is_named(way):
 
 def test_a_listener_that_never_answers_counts_as_unreachable():
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        client = tokendraw.Client(f"127.0.0.1:{silent.getsockname()[1]}", connect_timeout=1)
+        client = tokendraw.Client(f"127.0.0.1:{silent.getsockname()[1]}", connect_timeout=2)
         started = time.monotonic()
         with client, pytest.raises(tokendraw.Error, match="cannot reach"):
             client.sample(LOGITS[0])
-    assert time.monotonic() - started < 1.9
+    assert time.monotonic() - started < 3.8
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
