@@ -27,7 +27,7 @@ def network():
 
 def greedy_token(address, *credentials):
     request = {"logits": {"values": [1, 2, 9, 3]}, "params": [{"temperature": 0}]}
-    return grpcurl(address, "tokendraw.v1.Sampler/Sample", request, *credentials)["token_ids"]
+    return grpcurl(address, "tokendraw.v1.Sampler/Sample", request, *credentials)["tokenIds"]
 
 
 def pod_address(container, port_name):
