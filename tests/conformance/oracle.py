@@ -1,0 +1,192 @@
+"""The contract in float64 NumPy, as a judge of replies.
+
+It shares no arithmetic with the server, so where a mass or a random number is within ROUNDING of
+a boundary it accepts either side.
+"""
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+from tokendraw.v1 import sampler_pb2 as pb
+
+ROUNDING = 2e-6
+SLACK = 1 - 2.0**-20
+LOGPROB_ERROR = 1e-5
+LEAST_FLOAT32 = float(np.finfo(np.float32).min)
+
+
+def random_words(seed, offset, stream, sample):
+    """Philox4x32-10's first 64 bits. `stream` and `sample` may be arrays."""
+    parts = np.broadcast_arrays(offset % 2**32, offset >> 32, stream, sample)
+    counter = np.array(parts, np.uint64) % 2**32
+    for turn in range(10):
+        left, right = counter[0] * 0xD2511F53, counter[2] * 0xCD9E8D57
+        keys = (seed + turn * 0x9E3779B9) % 2**32, ((seed >> 32) + turn * 0xBB67AE85) % 2**32
+        mixed = (right >> 32) ^ counter[1] ^ keys[0], (left >> 32) ^ counter[3] ^ keys[1]
+        counter = np.array([mixed[0], right, mixed[1], left]) % 2**32
+    return counter[1] << 32 | counter[0]
+
+
+def rows_of(logits):
+    if logits.dtype == pb.DTYPE_BF16:
+        flat = (np.frombuffer(logits.data, "<u2").astype("<u4") << 16).view("<f4")
+    else:
+        flat = np.frombuffer(logits.data, "<f2" if logits.dtype == pb.DTYPE_F16 else "<f4")
+    starts = np.arange(logits.rows) * (logits.row_stride or logits.vocab)
+    return np.array([flat[start : start + logits.vocab] for start in starts], np.float32)
+
+
+def _optional(params, name):
+    return getattr(params, name) if params.HasField(name) else 1.0
+
+
+def _ids(field):
+    return np.array(field, np.int64)
+
+
+def _with_penalties(row, params):
+    """In float32, as the contract demands."""
+    row = row.copy()
+    row[_ids(list(params.logit_bias))] += np.array(list(params.logit_bias.values()), np.float32)
+    counts = np.bincount(_ids(params.output_token_ids), minlength=len(row))
+    seen = np.union1d(_ids(params.prompt_token_ids), np.flatnonzero(counts))
+    penalty = np.float32(_optional(params, "repetition_penalty"))
+    row[seen] = np.where(row[seen] > 0, row[seen] / penalty, row[seen] * penalty)
+    row -= np.float32(params.frequency_penalty) * counts.astype(np.float32)
+    row -= np.float32(params.presence_penalty) * (counts > 0)
+    return row
+
+
+def _allowed(vocab, params, mask):
+    allowed = np.full(vocab, not params.allowed_token_ids)
+    allowed[_ids(params.allowed_token_ids)] = True
+    allowed[_ids(params.banned_token_ids)] = False
+    allowed[_ids([token for token, bias in params.logit_bias.items() if bias == -np.inf])] = False
+    if mask is not None:
+        allowed &= np.unpackbits(mask, count=vocab, bitorder="little").astype(bool)
+    return allowed
+
+
+def _log_softmax(logits, temperature=1.0):
+    top = logits.max()
+    below = np.where(logits == top, 0, (logits - top) / temperature)
+    return below - np.log(np.exp(below).sum())
+
+
+class Output:
+    """What the contract makes of one output of a request."""
+
+    def __init__(self, request, rows, index):
+        given = rows[request.indices[index] if request.indices else index]
+        one_each = len(request.params) > 1
+        self.params = params = request.params[index if one_each else 0]
+        self.stream = params.stream if one_each else (params.stream + index) % 2**32
+        self.temperature = _optional(params, "temperature")
+        mask = None
+        if request.HasField("mask"):
+            count = request.mask.rows or len(request.indices) or len(rows)
+            mask = np.frombuffer(request.mask.data, np.uint8).reshape(count, -1)[index % count]
+        allowed = _allowed(len(given), params, mask)
+        self.values = np.where(allowed, _with_penalties(given, params), -np.inf)
+
+        # Probabilities are their logarithms from here on, which keeps their order and ties.
+        as_logits = np.log if request.logits.probabilities else np.asarray
+        self.raw = as_logits(given.astype(np.float64))
+        self.raw[np.isnan(self.raw) | (request.logits.probabilities & np.isinf(given))] = -np.inf
+        self.logits = np.where(allowed, as_logits(self.values.astype(np.float64)), -np.inf)
+        live = self.values[allowed]
+        self.reason = None
+        if np.isnan(live).any():
+            self.reason = pb.REASON_NAN_LOGITS
+        elif request.logits.probabilities and ((live < 0) | np.isinf(live)).any():
+            self.reason = pb.REASON_INVALID_PROBABILITY
+        elif np.isneginf(self.logits).all():
+            self.reason = pb.REASON_NO_CANDIDATES
+
+    def kept(self, leeway):
+        """Ascending ids, with every limit moved by `leeway` in favour of keeping more."""
+        logits, params, order = self.logits, self.params, self.params.filter_order
+        if self.temperature == 0:
+            return np.array([logits.argmax()])
+        if logits.max() == np.inf:
+            return np.flatnonzero(logits == np.inf)
+        ranked = -np.sort(-logits[logits > -np.inf])
+        greater = np.searchsorted(-ranked, -ranked, side="left")
+        temperature = 1.0 if order == pb.FILTER_ORDER_TEMPERATURE_LAST else self.temperature
+        weights = np.exp((ranked - ranked[0]) / temperature)
+
+        passes = by_top_k = greater < (params.top_k if params.top_k > 0 else len(ranked))
+        passes = passes & (weights >= params.min_p * SLACK * (1 - leeway))
+        if (top_p := _optional(params, "top_p")) < 1:
+            counted = {pb.FILTER_ORDER_JOINT: True, pb.FILTER_ORDER_MIN_P_FIRST: passes}
+            mass = weights.sum(where=counted.get(order, by_top_k))
+            mass_above = np.concatenate([[0], np.cumsum(weights)])[greater]
+            passes = passes & (mass_above < top_p * SLACK * (1 + leeway) * mass)
+        return np.flatnonzero(logits >= ranked[passes | (greater == 0)].min())
+
+    def check(self, tokens, details, wanted):
+        kept = self._check_cutoff(details.kept)
+        only_kept = np.full_like(self.logits, -np.inf)
+        only_kept[kept] = self.logits[kept]
+        probs = np.exp(_log_softmax(only_kept, self.temperature or 1))
+        listed = kept[: wanted.max_kept if wanted.HasField("max_kept") else None]
+        assert_array_equal(_ids(details.kept.token_ids), listed)
+        assert_allclose(np.array(details.kept.probs), probs[listed], rtol=1e-5, atol=2.0**-39)
+
+        samples = np.arange(len(tokens))
+        draws = random_words(self.params.seed, self.params.offset, self.stream, samples) / 2.0**64
+        ends = np.cumsum(probs)[tokens]
+        assert np.isin(tokens, kept).all()
+        assert (probs[tokens] >= 2.0**-41 * probs.max()).all()
+        assert ((ends - probs[tokens] - ROUNDING <= draws) & (draws <= ends + ROUNDING)).all()
+
+        if wanted.seed:
+            assert (details.seed, details.stream) == (self.params.seed, self.stream)
+        assert details.HasField("logprobs") == wanted.HasField("logprobs")
+        if wanted.HasField("logprobs"):
+            self._check_logprobs(tokens, only_kept, details.logprobs, wanted.logprobs)
+
+    def _check_cutoff(self, reported):
+        fewest, most = self.kept(-ROUNDING), self.kept(ROUNDING)
+        assert len(fewest) <= reported.count <= len(most)
+        kept = most[self.values[most] >= reported.cutoff]
+        assert (len(kept), self.values[kept].min()) == (reported.count, reported.cutoff)
+        return kept
+
+    def _check_logprobs(self, tokens, only_kept, reported, wanted):
+        logits, temperature = {
+            pb.LOGPROB_KIND_ADJUSTED: (self.logits, 1),
+            pb.LOGPROB_KIND_TEMPERED: (self.logits, self.temperature or 1),
+            pb.LOGPROB_KIND_DRAWN: (only_kept, self.temperature or 1),
+        }.get(wanted.kind, (self.raw, 1))
+        exact = _log_softmax(logits, temperature)
+        exact = np.where(np.isfinite(exact), np.maximum(exact, LEAST_FLOAT32), exact)
+
+        def assert_scores(scores, ids):
+            scale = np.where(np.isfinite(exact[ids]), np.maximum(1, -exact[ids]), 1)
+            assert_allclose(np.array(scores) / scale, exact[ids] / scale, 0, LOGPROB_ERROR)
+
+        assert_scores(reported.sampled, tokens)
+        assert_scores(reported.requested, _ids(wanted.token_ids))
+        assert list(reported.ranks) == [1 + (logits > logits[token]).sum() for token in tokens]
+        likeliest = np.argsort(-logits, kind="stable")[: wanted.top_n]
+        likeliest = likeliest[np.isfinite(exact[likeliest])]
+        assert_array_equal(_ids(reported.top_token_ids), likeliest)
+        assert_scores(reported.top, likeliest)
+
+
+@np.errstate(all="ignore")
+def check(request, response):
+    """The request must have seeds and ask for the kept set."""
+    rows = rows_of(request.logits)
+    count = len(request.indices) or len(rows)
+    tokens = _ids(response.token_ids).reshape(count, request.num_samples or 1)
+    assert len(response.details) == count
+    failures = []
+    for index in range(count):
+        output = Output(request, rows, index)
+        if output.reason is None:
+            output.check(tokens[index], response.details[index], request.output)
+        else:
+            failures.append((index, output.reason))
+            assert (tokens[index] == -1).all()
+    assert [(error.row, error.reason) for error in response.errors] == failures

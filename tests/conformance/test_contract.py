@@ -1,0 +1,109 @@
+"""Every backend and transport obeys the oracle, and gives the CPU backend's very tokens."""
+
+import functools
+
+import numpy as np
+import pytest
+from tokendraw.v1 import sampler_pb2 as pb
+
+from tests.conformance import oracle
+from tests.conformance.cases import CASES, normal
+from tests.conformance.transports import open_transport
+from tests.e2e.fixtures import each_backend_with
+from tests.e2e.wire import copy_of, request_of
+
+
+@functools.cache
+def request_named(name):
+    request = CASES[name]()
+    request.output.kept = True
+    return request
+
+
+def draws(response):
+    return list(response.token_ids), [(error.row, error.reason) for error in response.errors]
+
+
+def kept_sets(response):
+    sets = (details.kept for details in response.details)
+    return [(kept.count, kept.cutoff) if kept.count else None for kept in sets]
+
+
+@each_backend_with(["unary", "stream", "split", "shared_memory"])
+@pytest.mark.parametrize("name", CASES)
+def test_case(server, cpu, transport, name):
+    request = copy_of(request_named(name))
+    request.output.seed &= transport != "split"
+    expected = cpu.sample(request)
+    with open_transport(transport, server) as sample:
+        response = sample(request)
+        # The CPU backend's unary response has a test of its own, so its equal needs no judging.
+        if transport == "unary" or response != expected:
+            oracle.check(request, response)
+        assert draws(response) == draws(expected)
+        assert kept_sets(response) == kept_sets(expected)
+
+        # Asking for less takes faster paths, which must change nothing.
+        request.output.ClearField("max_kept")
+        request.output.kept = False
+        if request.output.HasField("logprobs"):
+            scores = [details.logprobs for details in sample(request).details]
+            assert scores == [details.logprobs for details in response.details]
+        request.ClearField("output")
+        bare = sample(request)
+        assert draws(bare) == draws(expected)
+        assert not bare.details
+
+
+def test_the_split_transport_splits(server):
+    before = server.metric("tokendraw_calls_total", code="OK")
+    with open_transport("split", server) as sample:
+        sample(request_named("filters-f32-1000"))
+    assert server.metric("tokendraw_calls_total", code="OK") == before + 3
+
+
+def test_values_are_float32_data(connection):
+    rows = normal(3, 50)
+    request = request_of(rows, {"seed": 4}, num_samples=20)
+    expected = connection.sample(request).token_ids
+    request.logits.CopyFrom(pb.Logits(rows=3, vocab=50, values=rows.ravel()))
+    assert connection.sample(request).token_ids == expected
+    request.logits.CopyFrom(pb.Logits(values=rows[0]))
+    assert connection.sample(request).token_ids == expected[:20]
+
+
+@pytest.mark.parametrize("entries", [0, 1, 3])
+def test_fresh_seeds_differ_and_can_be_replayed(connection, entries):
+    rows = np.zeros((3, 5000))
+    request = request_of(rows, *[{}] * entries, num_samples=8, output={"seed": True})
+    first, second = connection.sample(request), connection.sample(request)
+    both = np.reshape([*first.token_ids, *second.token_ids], (6, 8))
+    assert len(np.unique(both, axis=0)) == 6
+    replay = [{"seed": details.seed, "stream": details.stream} for details in first.details]
+    assert connection.sample(request_of(rows, *replay, num_samples=8)).token_ids == first.token_ids
+
+
+def test_the_oracle_has_the_published_philox():
+    """Two of Random123's known answers."""
+    assert oracle.random_words(0, 0, 0, 0) == 0xE169C58D_6627E8D5
+    digits_of_pi = (0x299F31D0_A4093822, 0x85A308D3_243F6A88, 0x13198A2E, 0x03707344)
+    assert oracle.random_words(*digits_of_pi) == 0x94FDCCEB_D16CFE09
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"offset": 99},
+        {"top_p": 0.8},
+        {"temperature": 1.5001},
+        {"filter_order": pb.FILTER_ORDER_JOINT},
+        {"presence_penalty": 0.401},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_the_oracle_rejects_the_answer_to_another_request(cpu, change):
+    request = request_named("logprobs_with_everything-tempered-f32")
+    other = copy_of(request)
+    other.params[5].MergeFrom(pb.Params(**change))
+    with pytest.raises(AssertionError):
+        oracle.check(request, cpu.sample(other))

@@ -1,0 +1,96 @@
+"""Every way to a server, as a function from an inline request to its response."""
+
+import contextlib
+from unittest import mock
+
+import numpy as np
+import tokendraw
+from tokendraw.v1 import sampler_pb2 as pb
+
+from tests.conformance.oracle import rows_of
+from tests.e2e.buffers import BUFFERS
+from tests.e2e.wire import Connection
+from tests.python.support import lease_socket
+
+
+@contextlib.contextmanager
+def open_transport(name, server):
+    with Connection(server.address) as connection:
+        if name == "unary":
+            yield connection.sample
+        elif name == "stream":
+            yield connection.stream().sample
+        elif name == "split":
+            client = tokendraw.Client(server.address, connections=3)
+            with client, mock.patch("tokendraw._encode.MIN_PART_BYTES", 1):
+                yield lambda request: _through_client(client, request)
+        else:
+            with BUFFERS[name](lease_socket(server), 4 << 20) as buffer:
+                yield lambda request: _through_buffer(connection, buffer, request)
+
+
+def _through_buffer(connection, buffer, request):
+    data = request.logits.data
+    offset = 4 if request.logits.dtype == pb.DTYPE_F32 else 2  # aligned, but no more than it must
+    response = connection.sample(buffer.place(request, offset))
+    assert buffer.read(offset, len(data)) == data, "the caller's logits were modified"
+    return response
+
+
+def _name(enum, number):
+    return enum.Name(number or 1).split("_", 2)[2].lower()
+
+
+def _keywords(params):
+    keywords = {"stream": 0}
+    for field, value in params.ListFields():
+        if field.name == "filter_order":
+            value = _name(pb.FilterOrder, value)
+        elif not np.isscalar(value):
+            value = dict(value) if field.name == "logit_bias" else list(value)
+        keywords[field.name] = value
+    return keywords
+
+
+def _options(request):
+    options, *others = entries = [_keywords(params) for params in request.params]
+    if others:
+        options = {name: [entry.get(name) for entry in entries] for name in set().union(*entries)}
+    output = request.output
+    if request.HasField("mask"):
+        rows = request.mask.rows or len(request.indices) or request.logits.rows
+        options["mask"] = np.frombuffer(request.mask.data, np.int32).reshape(rows, -1)
+    if output.HasField("max_kept"):
+        options["max_kept"] = min(output.max_kept, request.logits.vocab)
+    if output.HasField("logprobs"):
+        options["logprobs"] = _name(pb.LogprobKind, output.logprobs.kind)
+        options["top_logprobs"] = min(output.logprobs.top_n, request.logits.vocab)
+        options["logprob_token_ids"] = list(output.logprobs.token_ids)
+    return options | {
+        "indices": list(request.indices) or None,
+        "num_samples": request.num_samples or 1,
+        "probabilities": request.logits.probabilities,
+        "kept": output.kept,
+    }
+
+
+def _through_client(client, request):
+    """The client reports no seeds for each output, so those are absent from the response."""
+    result = client.sample(rows_of(request.logits), check=False, **_options(request))
+    response = pb.SampleResponse(token_ids=result.token_ids.ravel().tolist())
+    for row, reason in result.errors.items():
+        response.errors.add(row=row, reason=f"REASON_{reason.upper()}")
+    scores = result.logprobs
+    for row in range(len(result.token_ids) if result.kept or scores else 0):
+        details = response.details.add()
+        if result.kept:
+            fields = {
+                name: np.array(part).tolist() for name, part in vars(result.kept[row]).items()
+            }
+            details.kept.CopyFrom(pb.Kept(**fields))
+        if scores and row not in result.errors:
+            fields = {name: part[row].tolist() for name, part in vars(scores).items()}
+            listed = np.count_nonzero(scores.top_token_ids[row] >= 0)
+            del fields["top_token_ids"][listed:], fields["top"][listed:]
+            details.logprobs.CopyFrom(pb.Logprobs(**fields))
+    return response

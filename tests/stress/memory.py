@@ -1,0 +1,36 @@
+"""A server's memory, in MiB."""
+
+import re
+import subprocess
+from pathlib import Path
+
+from tests.e2e.wire import MIB
+
+
+def host_memory(server, field):
+    """VmRSS is resident now, VmHWM the most that ever was, and RssAnon leaves mapped files out."""
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.search(rf"^{field}:\s+(\d+) kB", status, re.MULTILINE)[1]) / 1024
+
+
+def allowed_growth(workers, slot_bytes, max_pending_bytes, max_request_bytes):
+    """The bound of docs/operations.md."""
+    return (2 * workers * slot_bytes + 3 * max_pending_bytes + 2 * max_request_bytes) / MIB + 64
+
+
+def _nvml(query):
+    command = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
+    output = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
+    return [[cell.strip() for cell in line.split(",")] for line in output.splitlines()]
+
+
+def own_device_memory(server):
+    """None where NVML does not know the process, as inside a PID namespace."""
+    for pid, *used in _nvml("--query-compute-apps=pid,used_memory"):
+        if pid == str(server.process.pid) and used[0].isdigit():
+            return int(used[0])
+    return None
+
+
+def all_device_memory(_server):
+    return sum(int(used) for (used,) in _nvml("--query-gpu=memory.used"))

@@ -1,0 +1,183 @@
+"""Callers that are greedy, slow or gone cost the others little."""
+
+import contextlib
+import statistics
+import time
+
+import grpc
+import pytest
+from grpc import StatusCode
+
+from tests.e2e.wire import MIB, Connection, announce, fails, pushback_ms, response_of
+from tests.e2e.work import (
+    MAX_VOCAB,
+    Work,
+    slow_work,
+    steady_caller,
+    until_accepted,
+    until_rise,
+    wait_until_idle,
+    wordy_work,
+)
+from tests.python.support import wait_until
+from tests.support.server import Server
+
+# Or the transport would read far ahead of a client that does not.
+SMALL_WINDOW = [("grpc.http2.bdp_probe", 0)]
+
+
+@contextlib.contextmanager
+def refused(server, reason):
+    counted = until_rise(server, "tokendraw_refusals_total", reason=reason)
+    with counted, fails(StatusCode.UNAVAILABLE, "overloaded", reason) as caught:
+        yield
+    assert 0 < pushback_ms(caught.value) <= 1000
+
+
+def test_huge_requests_do_not_starve_small_ones(server, connection):
+    huge = slow_work(connection, 1)
+    with until_accepted(server):
+        began, call = time.monotonic(), connection.start(huge.request)
+    with steady_caller(server) as times:
+        Work().run(connection)  # not even the same caller's
+        assert not call.done()
+        huge.check(call.result())
+    seconds, median = time.monotonic() - began, statistics.median(times)
+    print(
+        f"\nbeside a call of {seconds:.2f} s, {len(times)} small ones: median {median * 1e3:.1f} ms"
+    )
+    assert median < seconds / 10
+
+
+def test_work_past_the_budget_is_refused_with_pushback():
+    with Server("--max_pending_work=100000000") as server, Connection(server.address) as greedy:
+        huge, stream = slow_work(greedy, 30), greedy.stream()
+        with until_accepted(server):
+            call = greedy.start(huge.request)
+        for sampler in (greedy, stream):
+            with refused(server, "work"):
+                sampler.sample(huge.request)
+        with Connection(server.address) as modest:
+            Work(16, MAX_VOCAB).run(modest)
+        assert call.cancel()
+        wait_until_idle(server)
+        Work(100, MAX_VOCAB).run(stream)
+
+
+@pytest.mark.parametrize("ending", ["DEADLINE_EXCEEDED", "CANCELLED"])
+def test_abandoned_calls_are_dropped(server, connection, ending):
+    work = slow_work(connection, 20)
+    before = server.metric("tokendraw_batch_rows_sum")
+    with until_accepted(server):
+        call = connection.start(work.request, timeout=0.3 if ending != "CANCELLED" else 60)
+    if ending == "CANCELLED":
+        assert call.cancel()
+    assert call.code().name == ending
+    wait_until_idle(server)
+    assert server.metric("tokendraw_batch_rows_sum") - before < len(work.tokens) / 2
+
+
+def test_a_step_that_expires_before_its_turn_costs_no_launch():
+    with Server("--workers=1") as server, Connection(server.address) as connection:
+        # A turn is at least one output, and this one takes far longer than 1 ms.
+        blocker = Work(1, MAX_VOCAB, output={"logprobs": {"top_n": MAX_VOCAB}}).request
+        stream, before = connection.stream(), server.metric("tokendraw_batch_rows_sum")
+        with until_accepted(server):
+            stream.send(0, blocker)
+            for step in range(1, 9):
+                stream.send(step, Work(1).request, timeout_ms=1)
+        replies = stream.receive(9)
+        for step in range(1, 9):
+            with fails(StatusCode.DEADLINE_EXCEEDED):
+                response_of(replies[step])
+        wait_until_idle(server)
+        assert server.metric("tokendraw_batch_rows_sum") == before + 1
+
+
+def wait_until_stuck(server):
+    """Returns how many steps the server had answered when it stopped reading."""
+    counts = [0]
+    while len(counts) < 4 or counts[-1] != counts[-4] or not counts[-1]:
+        assert len(counts) < 300
+        time.sleep(0.1)
+        counts.append(server.metric("tokendraw_calls_total", method="stream"))
+    return counts[-1]
+
+
+def test_a_stream_that_never_reads_holds_up_only_itself(server):
+    work, steps = wordy_work(1), 100
+    before = server.metric("tokendraw_calls_total", method="stream")
+    with Connection(server.address, options=SMALL_WINDOW) as deaf, steady_caller(server):
+        stream = deaf.stream()
+        with until_accepted(server):
+            for step in range(steps):
+                stream.send(step, work.request)
+        assert wait_until_stuck(server) - before <= 2 * deaf.info().limits.max_stream_steps
+        Work().run(deaf)
+        for reply in stream.receive(steps).values():
+            work.check(response_of(reply))
+
+
+@pytest.mark.parametrize("connections", [1, 4])
+def test_unread_replies_leave_room_for_a_decoders_row(connections):
+    """One client may well have several connections."""
+    row = Work(1, 262_144)
+    with Server(f"--max_pending_bytes={80 * MIB}") as server, contextlib.ExitStack() as stack:
+        for _ in range(connections):
+            deaf = stack.enter_context(Connection(server.address, options=SMALL_WINDOW))
+            for stream in [deaf.stream() for _ in range(16 // connections)]:
+                for step in range(20):
+                    stream.send(step, wordy_work(1).request)
+        wait_until_stuck(server)
+        with Connection(server.address) as other:
+            row.run(other)
+
+
+def test_calls_that_never_send_are_bounded_in_number():
+    with Server("--max_calls=8") as server, Connection(server.address) as other:
+        with Connection(server.address) as silent:
+            with until_rise(server, "tokendraw_refusals_total", 4, reason="calls"):
+                calls = [silent.start_without_sending() for _ in range(12)]
+            wait_until(lambda: sum(call.done() for call in calls) == 4)
+            for sampler in (other, other.stream()):
+                with fails(StatusCode.UNAVAILABLE, "--max_calls") as caught:
+                    Work().run(sampler)
+                assert pushback_ms(caught.value) > 0
+            assert other.serving()
+        wait_until(lambda: server.metric("tokendraw_calls_total", code="CANCELLED") == 8)
+        Work().run(other)
+
+
+def test_announced_bytes_are_refused_before_they_are_sent():
+    with Server(f"--max_pending_bytes={64 * MIB}") as server, Connection(server.address) as caller:
+        first = caller.start_without_sending(announce(30 * MIB))
+        wait_until(lambda: server.metric("tokendraw_pending_bytes") == 30 * MIB)
+        with refused(server, "bytes"):
+            caller.start_without_sending(announce(30 * MIB)).result()
+        Work().run(caller)
+        assert first.cancel()
+        wait_until_idle(server)
+
+
+@pytest.mark.long
+def test_a_call_that_never_sends_loses_its_place():
+    with Server("--max_calls=1") as server, Connection(server.address) as caller:
+        with fails(StatusCode.DEADLINE_EXCEEDED, "did not arrive"):
+            caller.start_without_sending(announce(MIB)).result(timeout=35)
+        wait_until_idle(server)
+        Work().run(caller)
+
+
+def test_connections_are_bounded():
+    def served():
+        with Connection(server.address) as connection, contextlib.suppress(grpc.RpcError):
+            return bool(connection.info())
+
+    with Server("--max_connections=2") as server, Connection(server.address) as first:
+        Work().run(first)
+        with Connection(server.address) as second:
+            Work().run(second)
+            with Connection(server.address) as third, fails(StatusCode.UNAVAILABLE):
+                Work().run(third)
+            Work().run(first)
+        wait_until(served)
