@@ -1,23 +1,14 @@
 """Starting the server: flags, the choice of backend and listeners."""
 
 import re
-import subprocess
 
 import pytest
 
+from tests.e2e.launch import exit_of
 from tests.e2e.wire import Connection
 from tests.e2e.work import Work
 from tests.python.support import lease_socket
-from tests.support.server import BUNDLE, ROOT, Server
-
-BINARY = BUNDLE / "bin/tokendraw-server"
-FREE_PORTS = ("--listen=127.0.0.1:0", "--metrics_listen=127.0.0.1:0")
-
-
-def exit_of(*flags):
-    """Runs a server that is expected not to stay up."""
-    done = subprocess.run([BINARY, *FREE_PORTS, *flags], capture_output=True, text=True, timeout=5)
-    return done.returncode, done.stdout + done.stderr
+from tests.support.server import ROOT, Server
 
 
 def defaults_in_help():

@@ -1,0 +1,82 @@
+"""grpcurl knows the server by reflection alone."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from tests.e2e.wire import SERVICE
+from tests.support.server import ROOT
+
+
+@pytest.fixture
+def address(servers):
+    return servers("cpu").address
+
+
+def grpcurl(address, *arguments, data=None):
+    flags = ["-plaintext", "-max-time", "30", *(["-d", data] if data else [])]
+    return subprocess.run(["grpcurl", *flags, address, *arguments], capture_output=True, text=True)
+
+
+def test_the_readme_shows_the_real_output(address):
+    readme = (ROOT / "README.md").read_text()
+    example = re.search(r"```sh\n(grpcurl.*?)```.*?```json\n(.*?)```", readme, re.DOTALL)
+    command, shown = example.groups()
+    assert command.count("localhost:50051") == 1
+    command = command.replace("localhost:50051", address)
+    done = subprocess.run(["sh", "-c", command], capture_output=True, text=True, timeout=30)
+    assert done.returncode == 0, done.stderr
+    # Only the layout may differ.
+    assert "".join(done.stdout.split()) == "".join(shown.split())
+
+
+def test_reflection(address):
+    assert {SERVICE, "grpc.health.v1.Health"} <= set(grpcurl(address, "list").stdout.split())
+    methods = re.findall(r"rpc (\w+) \( (stream )?", grpcurl(address, "describe", SERVICE).stdout)
+    assert sorted(methods) == [("GetInfo", ""), ("Sample", ""), ("SampleStream", "stream ")]
+
+
+def test_health(address):
+    def check(service):
+        return grpcurl(
+            address, "grpc.health.v1.Health/Check", data=json.dumps({"service": service})
+        )
+
+    for service in ("", SERVICE, "liveness"):
+        assert json.loads(check(service).stdout) == {"status": "SERVING"}
+    assert "NotFound" in check("other").stderr
+
+
+def test_get_info(address, cpu):
+    info = json.loads(grpcurl(address, f"{SERVICE}/GetInfo").stdout)
+    assert (info["backend"], info["version"]) == ("cpu", cpu.info().version)
+    assert info["limits"]["maxVocab"] == 1 << 20
+
+
+def test_non_finite_values_and_row_errors(address):
+    logits = {"rows": 3, "vocab": 2, "values": ["-Infinity", 0, "NaN", 0, "Infinity", 9]}
+    reply = json.loads(
+        grpcurl(address, f"{SERVICE}/Sample", data=json.dumps({"logits": logits})).stdout
+    )
+    assert reply["tokenIds"] == [1, -1, 0]
+    assert [(error["row"], error["reason"]) for error in reply["errors"]] == [
+        (1, "REASON_NAN_LOGITS")
+    ]
+
+
+def test_a_mistake_is_explained(address):
+    request = {"logits": {"values": [1, 2]}, "params": [{"top_p": 90}]}
+    done = grpcurl(address, f"{SERVICE}/Sample", data=json.dumps(request))
+    assert "InvalidArgument" in done.stderr
+    assert "params[0].top_p is 90, but must be in [0, 1]" in done.stderr
+
+
+def test_a_stream(address):
+    steps = [
+        {"id": 5 + peak, "request": {"logits": {"values": [0, 99 * peak]}}} for peak in (-1, 1)
+    ]
+    done = grpcurl(address, f"{SERVICE}/SampleStream", data="".join(map(json.dumps, steps)))
+    replies = json.loads("[" + done.stdout.replace("}\n{", "},{") + "]")
+    assert {reply["id"]: reply["response"]["tokenIds"] for reply in replies} == {"4": [0], "6": [1]}
