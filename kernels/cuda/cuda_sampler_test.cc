@@ -276,11 +276,11 @@ TEST_P(CudaSamplerTest, ARefusedLaunchFallsBackAndIsRemembered) {
   const auto params = MixedParams(0);
   const DeviceArray on_device(params);
   const DeviceArray<std::byte> scratch(launcher.ScratchBytes());
-  const cuda::Work work{.first = {.row = {logits_->get(), kVocab}, .results = {.tokens = tokens_->get()}},
-                        .rows = kRows,
+  const cuda::Work work{.rows = kRows,
                         .stride_bytes = 4 * kVocab,
                         .params = reinterpret_cast<const Params*>(on_device.get()),
-                        .params_step = 1};
+                        .params_step = 1,
+                        .first = {.row = {logits_->get(), kVocab}, .results = {.tokens = tokens_->get()}}};
   // No GPU has clusters this large, or holds this many blocks at once.
   ASSERT_EQ(launcher.Launch(work, {kRows, 0, 256}, scratch.get(), nullptr), absl::OkStatus());
   EXPECT_EQ(tokens_->Read(), Expected(params));

@@ -185,16 +185,16 @@ Work DescribeWork(const tokendraw_batch& batch, std::byte* host, const std::byte
   };
   const auto vocab = static_cast<int32_t>(batch.vocab);
   const auto dtype = static_cast<Dtype>(batch.dtype);
-  Work work{.first = {.row = {batch.logits, vocab, dtype, (batch.flags & TOKENDRAW_PROBABILITIES) != 0},
-                      .results = ResultsOf(batch)},
-            .rows = batch.rows,
+  Work work{.rows = batch.rows,
             .stride_bytes = Stride(batch) * ElementBytes(dtype),
             .indices = stage(batch.indices, HostIndicesBytes(batch)),
             .int64_indices = IndexBytes(batch) == 8,
             .params_step = batch.num_params > 1,
             .controls_step = batch.num_controls > 1,
             .mask_step = batch.mask && batch.mask_rows > 1 ? batch.mask_words : 0};
-  work.first.controls = {.mask = batch.mask, .mask_words = static_cast<int32_t>(batch.mask_words)};
+  work.first = {.row = {batch.logits, vocab, dtype, (batch.flags & TOKENDRAW_PROBABILITIES) != 0},
+                .controls = {.mask = batch.mask, .mask_words = static_cast<int32_t>(batch.mask_words)},
+                .results = ResultsOf(batch)};
   if (batch.flags & TOKENDRAW_DEVICE_PARAMS || batch.num_params > 1) {
     work.params = static_cast<const Params*>(stage(batch.params, HostParamsBytes(batch)));
   } else {

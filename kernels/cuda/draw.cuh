@@ -27,6 +27,7 @@ TD_DEVICE uint64_t TargetOf(int sample, uint64_t total) {
 TD_DEVICE void FillTokens(const Team& team, int32_t token) {
   if (team.rank != 0) return;
   const Results& results = *shared.results;
+#pragma unroll 1
   for (int i = ThreadId(); i < results.num_samples; i += kThreads) results.tokens[i] = token;
 }
 
@@ -38,6 +39,7 @@ TD_DEVICE Kept DrawFromList(const Team& team, int vocab, const Cutoff& cutoff,
                 candidate.value >= cutoff.value ? weigher(candidate.value) : 0};
   };
   Kept kept{cutoff.value};
+#pragma unroll 1
   for (int sample = shared.results->num_samples - 1; sample >= 0; --sample) {
     const Selected selected = Select(
         cutoff.listed, item_at, [&](uint64_t total) { return TargetOf(sample, total) + 1; }, vocab - 1);
@@ -57,30 +59,35 @@ TD_DEVICE Kept DrawFromRow(const Team& team, const Reader& reader, float cutoff,
   const Segments segments(team, reader, mass_of);
   // Only a row that is rewritten under the kernel can lose its maximum, or a segment its target.
   if (segments.total() == 0) FillTokens(team, 0);
+#pragma unroll 1
   for (int sample = WarpId(); sample < shared.results->num_samples; sample += kWarps) {
     const uint64_t target = TargetOf(sample, segments.total());
     const int segment = segments.Locate(target);
     if (segment < 0) continue;
     int32_t token = 0;
-    segments.Retrace(reader, segment, mass_of,
-                     [&](int first_id, const Octet& octet, uint64_t running, uint64_t amount) {
-                       const int lane = FirstLaneWhere(running + amount > target);
-                       if (lane < 0) return true;
-                       octet.ForEachWeight(weigher, [&](int, uint64_t weight) {
-                         running += weight;
-                         first_id += running <= target;
-                       });
-                       token = FromLane(first_id, lane);
-                       return false;
-                     });
+    uint64_t through[8] = {};
+    const auto weigh_each = [&](Octet& octet) {
+      uint64_t mass = 0;
+      octet.DropBelow(cutoff);
+      octet.ForEachWeight(weigher, [&](int i, uint64_t weight) { through[i] = mass += weight; });
+      return mass;
+    };
+    const auto find = [&](int id, const Octet&, uint64_t before, uint64_t amount) {
+      const int lane = FirstLaneWhere(before + amount > target);
+      if (lane < 0) return true;
+#pragma unroll
+      for (int i = 0; i < 7; ++i) id += through[i] <= target - before;
+      token = FromLane(id, lane);
+      return false;
+    };
+    reader.Specialize<kHot>([&](const Reader& self) { segments.Retrace(self, segment, weigh_each, find); });
     if (LaneId() == 0) shared.results->tokens[sample] = token;
   }
   return {cutoff, segments.total()};
 }
 
-TD_DEVICE Kept Draw(const Team& team, const Reader& reader, const RowTop& top,
-                            const Cutoff& cutoff) {
-  const Weigher weigher{top.max, shared.plan.draw_scale, shared.plan.probabilities};
+TD_DEVICE Kept Draw(const Team& team, const Reader& reader, float max, const Cutoff& cutoff) {
+  const Weigher weigher{max, shared.plan.draw_scale, shared.plan.probabilities};
   if (cutoff.listed > 0 && shared.results->num_samples <= kMaxSamplesFromList) {
     return DrawFromList(team, reader.vocab(), cutoff, weigher);
   }

@@ -1,8 +1,8 @@
 // The short cut that nearly every language model's row takes: list the few tokens at the top, and
 // settle everything among those.
 //
-// Threads of equal index form a group across the team. If k groups have a maximum from some bound
-// up, so do k tokens, and only the threads that reach the bound need to be read again.
+// If k groups of threads have a maximum from some bound up, so do k tokens, and only the threads
+// that reach the bound need to be read again.
 #ifndef KERNELS_CUDA_HEAD_CUH_
 #define KERNELS_CUDA_HEAD_CUH_
 
@@ -17,73 +17,94 @@ namespace tokendraw::cuda {
 // More groups than this leave too loose a bound.
 inline constexpr int kMaxHeadGroups = kThreads * 3 / 4;
 
-TD_DEVICE float GroupMax(const Team& team, const RowTop& top) {
-  float max = top.thread_max;
-  if (team.size == 1) return max;
-#pragma unroll
-  for (int peer = 0; peer < kMaxTeamSize; ++peer) {
-    if (peer < team.size) max = fmaxf(max, *team.At(peer, &shared.exposed.thread_maxima[ThreadId()]));
+// A value that about `groups` groups reach, and at least that many but for rounding; `floor` if
+// too few reach even that.
+TD_DEVICE float BoundOf(int groups, float group_max, float floor, float max, bool probabilities) {
+  const int tolerance = groups / 4 + 16;
+  // Bins of 1/24 suit a language model's logits, and a count needs one atomic for each of two
+  // levels, which every warp can scan.
+  if (!probabilities) {
+    constexpr float kBinsPerUnit = 24;
+    constexpr int kFine = kThreads / 32;
+    if (group_max >= floor) {
+      const auto bin = static_cast<unsigned>(fminf((max - group_max) * kBinsPerUnit, kThreads - 1));
+      atomicAdd(&shared.bin_lower[bin], 1);
+      atomicAdd(&shared.bin_upper[bin / kFine], 1);
+    }
+    __syncthreads();
+    const uint32_t coarse_count = shared.bin_upper[LaneId()];
+    const uint32_t through = WarpRunningSum(coarse_count);
+    const int coarse = FirstLaneWhere(through >= groups);
+    const uint32_t count = shared.bin_lower[::max(coarse, 0) * kFine + LaneId() % kFine];
+    const uint32_t reached = FromLane(through - coarse_count, coarse) + WarpRunningSum(count);
+    const int fine = FirstLaneWhere(reached >= groups);
+    const int bin = coarse * kFine + fine;
+    const bool tight = FromLane(reached, fine) <= groups + tolerance && bin < kThreads - 1;
+    __syncthreads();
+    shared.bin_lower[ThreadId()] = shared.bin_upper[ThreadId()] = 0;
+    if (coarse < 0) return floor;
+    if (tight) return fmaxf(floor, max - static_cast<float>(bin + 1) * (1 / kBinsPerUnit));
+    __syncthreads();
   }
-  return max;
-}
-
-// A value that at least `groups` tokens reach, given that so many groups reach `floor`.
-TD_DEVICE float BoundOf(int groups, float group_max, float floor, float max) {
   const Depths depths{ToKey(max)};
   const Selected selected = Select(
       kThreads, [&](int) { return Item{depths.Of(group_max), group_max >= floor}; },
-      [&](uint64_t) { return static_cast<uint64_t>(groups); }, Depths::kLikelySpan, groups / 4 + 8);
-  return depths.ValueAt(selected.position);
+      [&](uint64_t) { return static_cast<uint64_t>(groups); }, Depths::kLikelySpan, tolerance);
+  return selected.reached ? depths.ValueAt(selected.position) : floor;
 }
 
 struct Head {
-  uint64_t total = 0;  // only from ListAndWeigh
-  uint32_t count = 0;
+  int count;
+  uint64_t total;  // of the row, if it was weighed
 
   // Whether shared.exposed.list holds the tokens.
   TD_DEVICE bool listed() const { return count <= kListCapacity; }
-  TD_DEVICE Head OverWarp() const { return {WarpSum(total), WarpSum(count)}; }
 };
 
-TD_DEVICE Head FinishHead(const Team& team, const Head& own) {
-  const Head of_block = BlockReduce(own);
-  if (ThreadId() == 0) shared.hot_count = 0;
-  ExposeFound(team, of_block.count);
-  const Head of_lane = team.Share(of_block);
-  const Head head = of_lane.OverWarp();
-  if (head.listed()) MergeFound(team, of_lane.count);
-  return head;
-}
-
-// Lists the tokens from `bound` up. The whole block shares the reading for its hot threads.
-TD_DEVICE Head ListHead(const Team& team, const Reader& reader, const RowTop& top,
-                                float bound) {
-  if (top.thread_max >= bound) shared.hot_threads[atomicAdd(&shared.hot_count, 1)] = ThreadId();
-  __syncthreads();
-  const int hot = shared.hot_count;
-  Collector collector{bound, kInfinity};
-  // Each hot thread gets `helpers` threads, which take its octets in turn.
-  const int helpers = kThreads / max(hot, 1);
-  if (ThreadId() < hot * helpers) {
-    const int first = reader.begin() + shared.hot_threads[ThreadId() % hot] + ThreadId() / hot * kThreads;
-    reader.Walk<kHot>([&](int step) { return first + step * helpers * kThreads; },
-                [&](int, int first_id, const Octet& octet) {
-                  if (octet.Max() >= bound) collector.Add(first_id, octet);
-                });
-  }
-  return FinishHead(team, {0, collector.count});
-}
-
-// Lists the tokens from `bound` up, and weighs the whole row in the same pass.
-TD_DEVICE Head ListAndWeigh(const Team& team, const Reader& reader, float bound,
-                                          const Weigher& weigher) {
-  Collector collector{bound, kInfinity};
-  uint64_t total = 0;
-  reader.ForEachOwn<kHot>([&](int, int first_id, const Octet& octet) {
-    total += octet.Mass(weigher);
-    if (octet.Max() >= bound) collector.Add(first_id, octet);
+// Most threads that reach the bound do so in one octet, which they read again. For any other, the
+// whole warp reads all its octets.
+TD_DEVICE void CollectSparsely(const Reader& reader, float bound) {
+  const bool hot = shared.thread_maxima[ThreadId()] >= bound;
+  if (!__any_sync(kAllLanes, hot)) return;
+  const bool spread = shared.thread_seconds[ThreadId()] >= bound;
+  uint32_t waiting = __ballot_sync(kAllLanes, spread);
+  reader.Specialize<kHot>([&](const Reader& self) {
+    Collector collector;
+    const int base = self.begin() + 32 * WarpId();
+    int octet = hot && !spread ? base + LaneId() + shared.thread_steps[ThreadId()] * kThreads : self.end();
+#pragma unroll 1
+    for (int stride = self.end();; stride = 32 * kThreads) {
+#pragma unroll 1
+      for (; octet < self.end(); octet += stride) {
+        collector.AddFrom(bound, self.FirstId(octet), self.Read(octet));
+      }
+      if (waiting == 0 || __any_sync(kAllLanes, collector.full())) return;
+      octet = base + __ffs(waiting) - 1 + LaneId() * kThreads;
+      waiting &= waiting - 1;
+    }
   });
-  return FinishHead(team, {total, collector.count});
+}
+
+// Lists the tokens from `bound` up. With `weigh`, the same pass weighs the row from `floor` up.
+TD_DEVICE Head ListHead(const Team& team, const Reader& reader, float bound, bool weigh,
+                        const Weigher& weigher, float floor) {
+  if (weigh) {
+    Collector collector;
+    uint64_t total = 0;
+    reader.ForEachOwn<kHot>([&](int, int first_id, Octet& octet) {
+      if (octet.Max() >= bound) collector.AddFrom(bound, first_id, octet);
+      octet.DropBelow(floor);
+      total += octet.Mass(weigher);
+    });
+    Team::Contribute(Sum{total});
+  } else {
+    CollectSparsely(reader, bound);
+  }
+  __syncthreads();
+  ExposeFound(team, weigh && WarpId() == 0 ? Team::Contributed<Sum>().value : 0);
+  team.Sync();
+  const int count = MergeFound(team);
+  return {count, weigh ? Team::Contributed<Sum>(team.size).value : 0};
 }
 
 // The highest listed value that reaches the target with those above it, counting from `floor` up.

@@ -24,21 +24,30 @@ bool IsRefusal(cudaError_t error) {
          error == cudaErrorLaunchOutOfResources || error == cudaErrorNotSupported;
 }
 
-// `attribute` must outlive the result.
-cudaLaunchConfig_t Configure(Form form, int64_t outputs, int team_size, cudaStream_t stream,
-                             cudaLaunchAttribute& attribute) {
-  if (form == Form::kCluster) {
-    attribute.id = cudaLaunchAttributeClusterDimension;
-    attribute.val.clusterDim = {static_cast<unsigned>(team_size), 1, 1};
-  } else {
-    attribute.id = cudaLaunchAttributeCooperative;
-    attribute.val.cooperative = 1;
+using Attributes = std::array<cudaLaunchAttribute, 2>;
+
+// `attributes` must outlive the result.
+cudaLaunchConfig_t Configure(Form form, int64_t outputs, int team_size, bool early_start,
+                             cudaStream_t stream, Attributes& attributes) {
+  unsigned count = 0;
+  const auto add = [&](cudaLaunchAttributeID id) -> cudaLaunchAttributeValue& {
+    attributes[count].id = id;
+    return attributes[count++].val;
+  };
+  const bool cooperative = team_size > 1 && form == Form::kCooperative;
+  if (cooperative) {
+    add(cudaLaunchAttributeCooperative).cooperative = 1;
+  } else if (team_size > 1) {
+    add(cudaLaunchAttributeClusterDimension).clusterDim = {static_cast<unsigned>(team_size), 1, 1};
+  }
+  if (early_start && !cooperative) {
+    add(cudaLaunchAttributeProgrammaticStreamSerialization).programmaticStreamSerializationAllowed = 1;
   }
   return {.gridDim = dim3(outputs * team_size),
           .blockDim = dim3(kThreads),
           .stream = stream,
-          .attrs = &attribute,
-          .numAttrs = team_size > 1 ? 1U : 0U};
+          .attrs = attributes.data(),
+          .numAttrs = count};
 }
 
 // Asks beforehand, because a refused launch would spoil a graph that is being captured.
@@ -46,8 +55,8 @@ int LargestCluster() {
   (void)cudaFuncSetAttribute(SampleKernel(), cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
   int size = kMaxTeamSize;
   for (; size > 1; size /= 2) {
-    cudaLaunchAttribute attribute{};
-    const cudaLaunchConfig_t config = Configure(Form::kCluster, 1, size, nullptr, attribute);
+    Attributes attributes{};
+    const cudaLaunchConfig_t config = Configure(Form::kCluster, 1, size, false, nullptr, attributes);
     int clusters = 0;
     if (cudaOccupancyMaxActiveClusters(&clusters, SampleKernel(), &config) == cudaSuccess &&
         clusters > 0) {
@@ -72,8 +81,6 @@ absl::StatusOr<Launcher> Launcher::Create(int device, Form form) {
   TD_RETURN_IF_CUDA_ERROR(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
   TD_RETURN_IF_CUDA_ERROR(cudaDeviceGetAttribute(&clusters, cudaDevAttrClusterLaunch, device));
   TD_RETURN_IF_CUDA_ERROR(cudaDeviceGetAttribute(&cooperative, cudaDevAttrCooperativeLaunch, device));
-  TD_RETURN_IF_CUDA_ERROR(
-      cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_each, SampleKernel(), kThreads, 0));
   if (kernel.ptxVersion < 90) clusters = 0;
 
   if (form == Form::kAuto) {
@@ -82,9 +89,12 @@ absl::StatusOr<Launcher> Launcher::Create(int device, Form form) {
   if ((form == Form::kCluster && !clusters) || (form == Form::kCooperative && !cooperative)) {
     return absl::FailedPreconditionError("this GPU has no such launch form; clusters need sm_90");
   }
+  TD_RETURN_IF_CUDA_ERROR(
+      cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_each, SampleKernel(form == Form::kCooperative), kThreads, 0));
   Launcher launcher;
   launcher.device_ = device;
   launcher.form_ = form;
+  launcher.early_start_ = kernel.ptxVersion >= 90;
   launcher.resident_blocks_ = processors * blocks_each;
   launcher.max_team_size_ = form == Form::kCluster ? LargestCluster() : kMaxTeamSize;
   return launcher;
@@ -122,10 +132,10 @@ absl::Status Launcher::Launch(const Work& work, const BatchShape& shape, std::by
                               cudaStream_t stream) const {
   const auto launch = [&](int team_size) {
     Teams teams{team_size, form_ == Form::kCooperative && team_size > 1 ? scratch : nullptr};
-    std::array<void*, 2> arguments = {const_cast<Work*>(&work), &teams};
-    cudaLaunchAttribute attribute{};
-    const cudaLaunchConfig_t config = Configure(form_, shape.outputs, team_size, stream, attribute);
-    return cudaLaunchKernelExC(&config, SampleKernel(), arguments.data());
+    std::array<void*, 2> arguments = {&teams, const_cast<Work*>(&work)};
+    Attributes attributes{};
+    const cudaLaunchConfig_t config = Configure(form_, shape.outputs, team_size, early_start_, stream, attributes);
+    return cudaLaunchKernelExC(&config, SampleKernel(teams.mirrors != nullptr), arguments.data());
   };
   const int team_size = TeamSize(shape);
   cudaError_t error = launch(team_size);

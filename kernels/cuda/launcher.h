@@ -46,6 +46,7 @@ class Launcher {
 
   int device_ = 0;
   Form form_ = Form::kOneBlock;
+  bool early_start_ = false;  // programmatic dependent launch
   int resident_blocks_ = 0;
   int max_team_size_ = 1;
 };

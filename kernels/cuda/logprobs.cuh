@@ -10,7 +10,7 @@
 namespace tokendraw::cuda {
 
 // A head of this size usually holds the drawn token too, whose rank then needs no pass.
-inline constexpr int kRankGroups = 96;
+inline constexpr int kRankGroups = 64;
 
 struct Scoring {
   LogprobScorer scorer;
@@ -34,14 +34,14 @@ TD_DEVICE void PadTop(const Team& team, int64_t filled) {
   }
 }
 
-// A warp ranks each listed token against all the others.
+// A warp of the first block ranks each listed token against all the others.
 TD_DEVICE void WriteTopFromList(const Team& team, int count, const Scoring& score) {
   int own_rank = INT32_MAX;
-  const int first = team.rank * kWarps + WarpId();
-  const int stride = team.size * kWarps;
-  for (int i = first, turn = 0; i < count; i += stride, ++turn) {
-    const Candidate token = shared.exposed.list[i];
+#pragma unroll 1
+  for (int turn = 0; team.rank == 0 && WarpId() + turn * kWarps < count; ++turn) {
+    const Candidate token = shared.exposed.list[WarpId() + turn * kWarps];
     uint32_t earlier = 0;
+#pragma unroll 1
     for (int j = LaneId(); j < count; j += 32) {
       const Candidate other = shared.exposed.list[j];
       earlier += other.value > token.value || (other.value == token.value && other.id < token.id);
@@ -50,7 +50,7 @@ TD_DEVICE void WriteTopFromList(const Team& team, int count, const Scoring& scor
     if (LaneId() == turn) own_rank = static_cast<int>(earlier);
   }
   if (own_rank < shared.results->top_n) {
-    const Candidate token = shared.exposed.list[first + LaneId() * stride];
+    const Candidate token = shared.exposed.list[WarpId() + LaneId() * kWarps];
     WriteTop(own_rank, token.id, score(token.id, token.value));
   }
   PadTop(team, count);
@@ -58,7 +58,7 @@ TD_DEVICE void WriteTopFromList(const Team& team, int count, const Scoring& scor
 
 TD_DEVICE void WriteTopFromRow(const Team& team, const Reader& reader, float max,
                                              float floor, const Scoring& score) {
-  const float cutoff = SearchByCount(team, reader, max, floor, shared.results->top_n);
+  const float cutoff = SearchByCount(team, max, floor, shared.results->top_n);
   // Greater tokens count in the low half, and ties, which fill what is left, in the high half.
   constexpr uint64_t kTie = uint64_t{1} << 32;
   const auto step_of = [&](float value) { return value == cutoff ? kTie : uint64_t{value > cutoff}; };
@@ -135,15 +135,13 @@ TD_DEVICE void WriteLogprobs(const Team& team, RowTop top, const Kept& kept) {
   const double temperature = LogprobTemperature(results.logprob_kind, *shared.params);
   const Weigher weigher{top.max, WeightScale(temperature), reader.has(Reader::kProbabilities)};
   const int groups = min(max(results.top_n, kRankGroups), kMaxHeadGroups);
-  const float group_max = GroupMax(team, top);
-  const float bound = __syncthreads_count(group_max >= floor) > groups
-                          ? BoundOf(groups, group_max, floor, top.max)
-                          : floor;
-  const Head head = drawn ? ListHead(team, reader, top, bound) : ListAndWeigh(team, reader, bound, weigher);
+  const float bound = BoundOf(groups, GroupMax(team), floor, top.max, weigher.probabilities);
+  const Head head = ListHead(team, reader, bound, !drawn, weigher, kLowest);
   const int listed = head.listed() ? head.count : 0;
   const Scoring score{{weigher, temperature, floor, drawn ? kept.total : head.total},
                       drawn ? kept.only_id : -1};
 
+#pragma unroll 1
   for (int sample = 0; sample < results.num_samples; ++sample) {
     const int32_t token = tokens_known ? kept.first_token : __ldcv(results.tokens + sample);
     const float value = reader.ValueAt(min(max(token, 0), reader.vocab() - 1));

@@ -27,6 +27,13 @@ struct Octet {
     return highest;
   }
 
+  // Registers cannot be indexed.
+  TD_DEVICE float At(int index) const {
+    const auto pair = [&](int first) { return index & 1 ? values[first + 1] : values[first]; };
+    const auto quad = [&](int first) { return index & 2 ? pair(first + 2) : pair(first); };
+    return index & 4 ? quad(4) : quad(0);
+  }
+
   TD_DEVICE void DropBelow(float floor) {
     if (floor == kLowest) return;
 #pragma unroll
@@ -76,10 +83,11 @@ class Reader {
     base_ = static_cast<const char*>(row.data) - misalignment;
     skew_ = misalignment >> (dtype_ == Dtype::kF32 ? 2 : 1);
     // Slices are whole tiles of 32 octets, so that the lanes of a warp stay together.
-    const int tiles = CeilDiv(vocab_ + skew_, 8 * 32);
-    const int halvings = __ffs(team.size) - 1;
-    begin_ = 32 * (tiles * team.rank >> halvings);
-    end_ = 32 * (tiles * (team.rank + 1) >> halvings);
+    const auto tiles = static_cast<int>(CeilDiv<unsigned>(vocab_ + skew_, 8 * 32));
+    begin_ = 32 * (tiles * team.rank >> team.halvings());
+    end_ = 32 * (tiles * (team.rank + 1) >> team.halvings());
+    whole_begin_ = skew_ > 0;
+    whole_count_ = max(((vocab_ + skew_) >> 3) - whole_begin_, 0);
   }
 
   TD_DEVICE int vocab() const { return vocab_; }
@@ -91,9 +99,10 @@ class Reader {
   TD_DEVICE void Toggle(int step) { steps_ ^= step; }
 
   TD_DEVICE int FirstId(int octet) const { return 8 * octet - skew_; }
-  TD_DEVICE int OctetOf(int id) const { return (id + skew_) / 8; }
+  // The octets that the row covers whole.
+  TD_DEVICE int whole_end() const { return whole_begin_ + whole_count_; }
   TD_DEVICE bool Whole(int octet) const {
-    return FirstId(octet) >= 0 && FirstId(octet) + 8 <= vocab_;
+    return static_cast<unsigned>(octet - whole_begin_) < static_cast<unsigned>(whole_count_);
   }
   TD_DEVICE const uint4* Address(int octet) const {
     return reinterpret_cast<const uint4*>(base_) + (dtype_ == Dtype::kF32 ? 2 * octet : octet);
@@ -120,21 +129,29 @@ class Reader {
     return WithoutFaults(RawValue(row, id), row.probabilities);
   }
 
-  // Calls visit(octet index, first id, values) for octet_at(0), octet_at(1) and so on while those are in
-  // the slice. A hot walk gets a lean loop for each dtype without controls.
-  template <bool kIsHot, typename OctetAt, typename Visit>
-  TD_DEVICE void Walk(OctetAt octet_at, Visit visit) const {
-    if (!kIsHot || !plain()) return Reader(*this).WalkAsIs(octet_at, visit);
-    if (dtype_ == Dtype::kBf16) return PlainAs(Dtype::kBf16).WalkAsIs(octet_at, visit);
-    if (dtype_ == Dtype::kF16) return PlainAs(Dtype::kF16).WalkAsIs(octet_at, visit);
-    PlainAs(Dtype::kF32).WalkAsIs(octet_at, visit);
+  // Calls visit(octet index, first id, values) for `first` and then for each next(), while those
+  // are in the slice. A hot walk gets a lean loop for each dtype without controls.
+  template <bool kIsHot, typename Next, typename Visit>
+  TD_DEVICE void Walk(int first, Next next, Visit visit) const {
+    Specialize<kIsHot>([&](const Reader& self) { self.WalkAsIs(first, next, visit); });
+  }
+
+  // Calls use(reader) with a copy whose constants the compiler can fold.
+  template <bool kIsHot, typename Use>
+  TD_DEVICE void Specialize(Use use) const {
+    if (kIsHot && plain()) {
+      if (dtype_ == Dtype::kBf16) return use(PlainAs(Dtype::kBf16));
+      if (dtype_ == Dtype::kF16) return use(PlainAs(Dtype::kF16));
+      return use(PlainAs(Dtype::kF32));
+    }
+    use(Reader(*this));
   }
 
   // The thread's own octets: neighbours go to different threads, which spreads a crowd of likely
   // tokens over many thread maxima.
   template <bool kIsHot, typename Visit>
   TD_DEVICE void ForEachOwn(Visit visit) const {
-    Walk<kIsHot>([first = begin_ + ThreadId()](int step) { return first + step * kThreads; }, visit);
+    Walk<kIsHot>(begin_ + ThreadId(), [](int octet) { return octet + kThreads; }, visit);
   }
 
   // The controls are read through two dependent loads an octet, so bring them close first.
@@ -151,7 +168,6 @@ class Reader {
   }
 
  private:
-  // A copy whose constants the compiler folds into the loop.
   TD_DEVICE Reader PlainAs(Dtype dtype) const {
     Reader copy = *this;
     copy.dtype_ = dtype;
@@ -160,16 +176,15 @@ class Reader {
   }
 
   // Loads one octet ahead.
-  template <typename OctetAt, typename Visit>
-  TD_DEVICE void WalkAsIs(OctetAt octet_at, Visit visit) const {
-    int octet = octet_at(0);
+  template <typename Next, typename Visit>
+  TD_DEVICE void WalkAsIs(int octet, Next next, Visit visit) const {
     if (octet >= end_) return;
     Stored stored = Fetch(octet);
 #pragma unroll 1
-    for (int step = 1; octet < end_; ++step) {
+    while (octet < end_) {
       const int current = octet;
       Octet decoded = Widen(stored);
-      octet = octet_at(step);
+      octet = next(octet);
       if (octet < end_) stored = Fetch(octet);
       if (!plain()) Adjust(FirstId(current), decoded);
       visit(current, FirstId(current), decoded);
@@ -250,13 +265,9 @@ class Reader {
     const uint32_t allowed = __funnelshift_r(word.allowed, next.allowed, bit) << (id - first_id);
     uint32_t edited = __funnelshift_r(word.edited, next.edited, bit) << (id - first_id) & 0xFF;
 
-    // Registers cannot be indexed, so each edit picks its value out and puts it back.
     for (uint32_t edit = EditIndex(word, bit); edited != 0; edited &= edited - 1, ++edit) {
       const int at = __ffs(edited) - 1;
-      float value = octet.values[0];
-#pragma unroll
-      for (int i = 1; i < 8; ++i) value = i == at ? octet.values[i] : value;
-      value = ApplyEdit(value, controls.edits[edit], controls);
+      const float value = ApplyEdit(octet.At(at), controls.edits[edit], controls);
 #pragma unroll
       for (int i = 0; i < 8; ++i) octet.values[i] = i == at ? value : octet.values[i];
     }
@@ -271,6 +282,8 @@ class Reader {
   int steps_;
   int begin_;
   int end_;
+  int whole_begin_;
+  int whole_count_;
 };
 
 inline constexpr bool kHot = true;

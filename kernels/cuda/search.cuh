@@ -40,13 +40,13 @@ class Binning {
       for (const float value : octet.values) {
         const float share = __saturatef((top_ - value) * inverse_reach_);
         const uint32_t bin = __float_as_uint(fmaf(share, kBins - 1, 0x1p23F)) % kBins;
-        atomicAdd(&shared.exposed.histogram[value >= low ? bin : kBins], 1);
+        atomicAdd(&shared.exposed.histogram.of_block[value >= low ? bin : kBins], 1);
       }
     } else {
 #pragma unroll
       for (const float value : octet.values) {
         const uint32_t bin = Depths{range_.high}.Of(value) >> shift_;
-        atomicAdd(&shared.exposed.histogram[value >= low && value <= top_ ? bin : kBins], 1);
+        atomicAdd(&shared.exposed.histogram.of_block[value >= low && value <= top_ ? bin : kBins], 1);
       }
     }
   }
@@ -78,24 +78,31 @@ class Binning {
   int shift_;
 };
 
-// This thread's bins, over the whole team.
+// This thread's bins, over the whole team. Each block sums a share of them for all.
 TD_DEVICE uint4 CountBins(const Team& team, const Reader& reader, const Binning& binning) {
   static_assert(kBinsPerThread == 4);
-  auto* own = reinterpret_cast<uint4*>(shared.exposed.histogram) + ThreadId();
+  auto* of_block = reinterpret_cast<uint4*>(shared.exposed.histogram.of_block);
+  auto* of_team = reinterpret_cast<uint4*>(shared.exposed.histogram.of_team);
+  const int share = kThreads >> team.halvings();
   __syncthreads();
-  *own = {};
+  of_block[ThreadId()] = {};
+  if (ThreadId() < kThreads / 2) of_team[ThreadId()] = {};
   __syncthreads();
   reader.ForEachOwn<kHot>([&](int, int, const Octet& octet) { binning.Count(octet); });
-  team.Expose(reinterpret_cast<uint4*>(shared.exposed.histogram), kThreads);
+  team.ExposeAll(of_block, kThreads);
   team.Sync();
-  uint4 sum = {};
-#pragma unroll 4
-  for (int i = 0; i < team.size; ++i) {
-    // Each block starts with another peer, so that they do not all queue at one.
-    const uint4 part = *team.At((team.rank + i) & (team.size - 1), own);
-    sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
-  }
-  return sum;
+  if (team.size == 1) return of_block[ThreadId()];
+
+  const int peer = (ThreadId() << team.halvings()) / unsigned{kThreads};
+  const int in_share = ThreadId() & (share - 1);
+  const uint4 part = *team.At(peer, of_block + team.rank * share + in_share);
+  atomicAdd(&of_team[in_share].x, part.x);
+  atomicAdd(&of_team[in_share].y, part.y);
+  atomicAdd(&of_team[in_share].z, part.z);
+  atomicAdd(&of_team[in_share].w, part.w);
+  team.ExposeAll(of_team, share);
+  team.Sync();
+  return *team.At(peer, of_team + in_share);
 }
 
 // The bins where the running amount seems to reach target_of(total), give or take a margin.
@@ -150,9 +157,8 @@ TD_DEVICE float Search(const Team& team, const Reader& reader, float max, float 
       window = Propose(team, reader, Binning(range, round == 0 ? reach : 0), measure, target_of,
                        round == 0 && !Measure::kExact);
     }
-    const Tally of_lane =
+    const Tally tally =
         TallyWindow(team, reader, measure, floor, FromKey(window.low), FromKey(window.high));
-    const Tally tally = of_lane.OverWarp();
     limit = limit_of(tally.total);
     if (tally.total < limit) return floor;
     if (round == 0) through_range = tally.total;
@@ -169,8 +175,7 @@ TD_DEVICE float Search(const Team& team, const Reader& reader, float max, float 
       above_range = tally.above;
       through_range = through_window;
       if (range.low < range.high && tally.inside_count <= kListCapacity) {
-        MergeFound(team, of_lane.inside_count);
-        return CutoffInList(tally.inside_count, FromKey(range.high), floor, range.Span(), measure,
+        return CutoffInList(MergeFound(team), FromKey(range.high), floor, range.Span(), measure,
                             [&](uint64_t) { return limit - above_range; });
       }
     }
@@ -179,16 +184,16 @@ TD_DEVICE float Search(const Team& team, const Reader& reader, float max, float 
 }
 
 // The k-th largest value, or `floor` if that is higher.
-TD_DEVICE float SearchByCount(const Team& team, const Reader& reader, float max,
-                                            float floor, int k) {
+TD_DEVICE_APART float SearchByCount(const Team team, float max, float floor, int k) {
+  const Reader& reader = *shared_reader;
   const float reach = reader.has(Reader::kProbabilities) ? 0 : 32;
   return Search(team, reader, max, floor, reach, ByCount(),
                 [k](uint64_t) { return static_cast<uint64_t>(k); });
 }
 
 // Top-p's cutoff among the values from `floor` up.
-TD_DEVICE float SearchByWeight(const Team& team, const Reader& reader, float floor,
-                                             const Weigher& weigher) {
+TD_DEVICE float SearchByWeight(const Team& team, float floor, const Weigher& weigher) {
+  const Reader& reader = *shared_reader;
   // 29 of the scale's 64 halvings; less than that rarely adds up to anything.
   const float reach = weigher.probabilities ? 0 : fminf(__fdividef(0.45F, weigher.scale), 1e30F);
   // Probabilities are binned by key, where those that weigh nothing would waste the bins.

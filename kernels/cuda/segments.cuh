@@ -1,4 +1,4 @@
-// Running sums in id order. A block's slice is cut into at most one segment a thread; after one
+// Running sums in id order. A block's slice is cut into at most kSegments; after one
 // pass has summed each, a warp can find its way to any token by reading a single segment.
 #ifndef KERNELS_CUDA_SEGMENTS_CUH_
 #define KERNELS_CUDA_SEGMENTS_CUH_
@@ -14,34 +14,46 @@ class Segments {
   // Sums amount_of(octet) over the row.
   template <typename AmountOf>
   TD_DEVICE Segments(const Team& team, const Reader& reader, AmountOf amount_of) {
-    const int begin = reader.begin();
-    const int tiles = (reader.end() - begin) / 32;
-    shift_ = tiles > kThreads ? 32 - __clz((tiles - 1) / kThreads) : 0;
-    count_ = (tiles + (1 << shift_) - 1) >> shift_;
-    const int in_segment = (1 << shift_) - 1;
+    const int end = reader.end();
+    const unsigned tiles = static_cast<unsigned>(end - reader.begin()) / 32;
+    tiles_each_ = max(CeilDiv<unsigned>(tiles, kSegments), 1U);
+    count_ = tiles <= kSegments ? tiles : CeilDiv<unsigned>(tiles, tiles_each_);
     uint64_t* sums = shared.exposed.segments;
     uint64_t sum = 0;
+    int segment = WarpId();
+    int to_fetch = tiles_each_;
+    bool last_tile = false;
     __syncthreads();
     reader.Walk<kHot>(
-        [&](int step) {
-          const int segment = (step >> shift_) * kWarps + WarpId();
-          return begin + 32 * (segment << shift_ | (step & in_segment)) + LaneId();
+        reader.begin() + 32 * tiles_each_ * WarpId() + LaneId(),
+        [&](int octet) {
+          last_tile = --to_fetch == 0 || octet + 32 >= end;
+          if (!last_tile) return octet + 32;
+          to_fetch = tiles_each_;
+          return octet + 32 + 32 * (kWarps - 1) * tiles_each_;
         },
-        [&](int index, int, Octet& octet) {
+        [&](int, int, Octet& octet) {
           sum += amount_of(octet);
-          const int tile = (index - begin) >> 5;
-          if ((tile & in_segment) != in_segment && tile != tiles - 1) return;
+          if (!last_tile) return;
           sum = WarpSum(sum);
-          if (LaneId() == 0) sums[tile >> shift_] = sum;
+          if (LaneId() == 0) sums[segment] = sum;
+          segment += kWarps;
           sum = 0;
         });
     __syncthreads();
-    const uint64_t own = ThreadId() < count_ ? sums[ThreadId()] : 0;
-    const Prefix in_block = BlockPrefix(own);
-    sums[ThreadId()] = in_block.before + own;
-    block_sum_ = in_block.total;
-    if (team.size == 1) __syncthreads();
-    blocks_ = PrefixAt(team.rank, team.Share(Sum{block_sum_}).value);
+    const auto accumulate = [&] {
+      uint64_t own[kPerLane];
+      uint64_t running = 0;
+#pragma unroll
+      for (int i = 0; i < kPerLane; ++i) {
+        own[i] = running += kPerLane * LaneId() + i < count_ ? sums[kPerLane * LaneId() + i] : 0;
+      }
+      const uint64_t through = WarpRunningSum(running);
+#pragma unroll
+      for (int i = 0; i < kPerLane; ++i) sums[kPerLane * LaneId() + i] = through - running + own[i];
+      return Sum{FromLane(through, 31)};
+    };
+    blocks_ = team.Exchange(accumulate, [&](Sum of_block) { return PrefixAt(team.rank, of_block.value); });
   }
 
   TD_DEVICE uint64_t total() const { return blocks_.total; }
@@ -53,10 +65,13 @@ class Segments {
 
   // This block's segment in which the running sum first exceeds `target`, or -1. For one warp.
   TD_DEVICE int Locate(uint64_t target) const {
-    if (target < blocks_.before || target - blocks_.before >= block_sum_) return -1;
-    const auto exceeds = [&](int segment) { return Before(segment + 1) > target; };
-    const int first = kWarps * FirstLaneWhere(exceeds(kWarps * LaneId() + kWarps - 1));
-    return first + FirstLaneWhere(exceeds(first + LaneId() % kWarps));
+    if (target < blocks_.before || target >= Before(kSegments)) return -1;
+    uint32_t passed = 0;
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) {
+      passed += shared.exposed.segments[32 * i + LaneId()] <= target - blocks_.before;
+    }
+    return static_cast<int>(WarpSum(passed));
   }
 
   // Has one warp call visit(first id, octet, running sum before the octet, its amount) through a
@@ -64,8 +79,9 @@ class Segments {
   template <typename AmountOf, typename Visit>
   TD_DEVICE void Retrace(const Reader& reader, int segment, AmountOf amount_of, Visit visit) const {
     uint64_t before = Before(segment);
-    const int first = reader.begin() + 32 * (segment << shift_);
-    const int end = min(first + (32 << shift_), reader.end());
+    const int first = reader.begin() + 32 * tiles_each_ * segment;
+    const int end = min(first + 32 * tiles_each_, reader.end());
+#pragma unroll 1
     for (int index = first + LaneId(); index < end; index += 32) {
       Octet octet = reader.Read(index);
       const uint64_t amount = amount_of(octet);
@@ -76,9 +92,10 @@ class Segments {
   }
 
  private:
-  int shift_;  // a segment is 2^shift_ tiles
+  static constexpr int kPerLane = kSegments / 32;
+
+  int tiles_each_;
   int count_;
-  uint64_t block_sum_;
   Prefix blocks_;
 };
 

@@ -9,6 +9,14 @@
 
 namespace tokendraw::cuda {
 
+// With programmatic dependent launch a block starts early, and must wait before it touches
+// global memory. The next kernel may then start early in turn.
+TD_DEVICE void AwaitEarlierKernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 struct Source {
   Row row;
   bool controls;
@@ -16,6 +24,7 @@ struct Source {
 };
 
 TD_DEVICE Source SourceOf(const Work& work, int output) {
+  if (work.tasks || work.indices || work.controls) AwaitEarlierKernels();
   if (work.tasks) {
     const Task& task = work.tasks[output];
     return {task.row, task.controls.mask != nullptr || task.controls.words != nullptr};
@@ -51,44 +60,38 @@ TD_DEVICE Controls ControlsOf(const Work& work, int output) {
   return controls;
 }
 
-// Four warps each prepare a part while the others start on the row. What they write is visible
-// after FindTop; only the controls are needed sooner.
-TD_DEVICE void SetUp(const Work& work, int output, const Source& source,
-                             const Reader& reader) {
-  constexpr int kBusyWarps = 4;
+// What the first pass needs.
+TD_DEVICE void SetUpScan(const Work& work, int output, const Source& source, const Reader& reader) {
   ClearOwnBin();
-  if (WarpId() < kBusyWarps || source.controls) {
-#pragma unroll
-    for (int step = 0; step < 4; ++step) {
-      const int octet = reader.begin() + ThreadId() + step * kThreads;
-      if (octet < reader.end() && reader.Whole(octet)) Prefetch(reader.Address(octet));
-    }
-  }
-  if (ThreadId() == 0) {
-    const Params params = ParamsOf(work, output);
-    const bool valid = ParamsInRange(params, source.row.probabilities);
+  if (ThreadId() == 0) shared.outbox_turn = shared.found_count = 0;
+  AwaitEarlierKernels();
+  if (work.params) Prefetch(&work.params[output * work.params_step].seed);
+  if (!source.controls) return;
+  if (ThreadId() == 0) *shared.controls = ControlsOf(work, output);
+  __syncthreads();
+  reader.PrefetchControls();
+}
+
+// The rest, a part for each of four warps.
+TD_DEVICE void SetUpTask(const Work& work, int output, const Source& source, const Reader& reader) {
+  if (LaneId() != 0) return;
+  if (WarpId() == 1) {
+    shared.plan = MakePlan(ParamsOf(work, output), source.row.vocab, source.row.probabilities);
+  } else if (WarpId() == 2) {
+    const Params params = *shared.params = ParamsOf(work, output);
+    shared.first_random_bits = RandomBits(params, 0);
+  } else if (WarpId() == 3) {
+    const Results results = *shared.results =
+        work.tasks ? work.tasks[output].results : work.first.results.OfOutput(output, source.row.vocab);
+    shared.tokens_only = results.num_samples == 1 && !results.WantsKeptSet() && !results.probs &&
+                         results.logprob_kind == LogprobKind::kNone;
+  } else if (WarpId() == 4) {
+    *shared_reader = reader;
+    const bool valid = ParamsInRange(ParamsOf(work, output), source.row.probabilities);
     shared.refusal = !source.valid_index ? Reason::kInvalidIndex
                      : valid             ? Reason::kNone
                                          : Reason::kInvalidParams;
-    shared.plan = MakePlan(params, source.row.vocab, source.row.probabilities);
-  } else if (ThreadId() == 32) {
-    const Params params = *shared.params = ParamsOf(work, output);
-    shared.first_random_bits = RandomBits(params, 0);
-  } else if (ThreadId() == 64) {
-    if (work.tasks) {
-      *shared.results = work.tasks[output].results;
-    } else {
-      *shared.results = work.first.results.OfOutput(output, source.row.vocab);
-    }
-  } else if (ThreadId() == 96) {
-    *shared_reader = reader;
-    shared.outbox_turn = shared.found_count = shared.hot_count = 0;
-    if (source.controls) *shared.controls = ControlsOf(work, output);
   }
-  __syncwarp();
-  if (!source.controls) return;
-  __syncthreads();
-  reader.PrefetchControls();
 }
 
 }  // namespace tokendraw::cuda

@@ -11,6 +11,7 @@
 namespace tokendraw::cuda {
 
 inline constexpr int kListCapacity = 2048;
+inline constexpr int kSegments = 128;
 inline constexpr int kBinsPerThread = 4;
 inline constexpr int kBins = kThreads * kBinsPerThread;
 
@@ -24,15 +25,25 @@ struct alignas(16) Cell {
   uint64_t words[6];
 };
 
+// What a block's pass has put in its list.
+struct alignas(16) Found {
+  uint64_t total;  // the slice's weight, if the pass took it
+  int32_t count;   // past kListCapacity, the list is void
+};
+
 // What the other blocks of the team read.
 struct Exposed {
   Cell outbox[2];
-  float thread_maxima[kThreads];
+  float group_maxima[kThreads / 2];
+  Found found_summary;
   Candidate found[kListCapacity];  // in this block's slice
   union alignas(16) {
-    uint32_t histogram[kBins + 1];  // the last takes what is out of range, to spare a branch
     Candidate list[kListCapacity];  // found by the whole team
-    uint64_t segments[kThreads];
+    uint64_t segments[kSegments];
+    struct {
+      uint32_t of_block[kBins + kBinsPerThread];  // bin kBins takes the rest, to spare a branch
+      uint32_t of_team[kBins / 2];                // this block's share of the bins
+    } histogram;
   };
 };
 
@@ -48,20 +59,25 @@ struct Uninitialized {
 struct Shared {
   Exposed exposed;
 
-  // The output's task. An invalid one has only `results` and `refusal`.
+  // The output's task.
   Uninitialized<Controls> controls;
   Uninitialized<Params> params;
   Uninitialized<Results> results;
   Plan plan;
   Reason refusal;
+  bool tokens_only;
   uint64_t first_random_bits;
 
   Cell partials[kWarps];
   Cell broadcast;
   int outbox_turn;
   int found_count;
-  int hot_count;
-  uint16_t hot_threads[kThreads];
+  int list_count;
+
+  // Of each thread's own octets: the highest maximum, which octet has it, and the next highest.
+  float thread_maxima[kThreads];
+  uint16_t thread_steps[kThreads];
+  float thread_seconds[kThreads];
 
   // Select's bins, which it leaves empty.
   uint32_t bin_lower[kThreads];

@@ -8,55 +8,78 @@
 
 namespace tokendraw::cuda {
 
-// Collects the values of [low, high] in shared.exposed.found. It counts on when that is full.
-struct Collector {
-  float low;
-  float high;
-  uint32_t count = 0;
-  bool full = false;
-
-  TD_DEVICE bool Holds(float value) const { return value >= low && value <= high; }
-
-  TD_DEVICE void Add(int first_id, const Octet& octet) {
-    int hits = 0;
-#pragma unroll
-    for (const float value : octet.values) hits += Holds(value);
-    count += hits;
-    if (hits == 0 || full) return;
-    int slot = atomicAdd(&shared.found_count, hits);
-    full = slot + hits > kListCapacity;
-    if (full) return;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      if (Holds(octet.values[i])) shared.exposed.found[slot++] = {octet.values[i], first_id + i};
+// Adds values to shared.exposed.found, until that is full.
+class Collector {
+ public:
+  // `wanted` has a bit for each of the octet's values. Few are set, so a loop beats unrolling.
+  template <typename Visit>
+  TD_DEVICE void Add(int first_id, const Octet& octet, uint32_t wanted, Visit visit) {
+    if (wanted == 0) return;
+    int slot = full_ ? kListCapacity : atomicAdd(&shared.found_count, __popc(wanted));
+    full_ = slot > kListCapacity || full_;
+    for (; wanted != 0; wanted &= wanted - 1, ++slot) {
+      const int index = __ffs(wanted) - 1;
+      const float value = octet.At(index);
+      if (slot < kListCapacity) shared.exposed.found[slot] = {value, first_id + index};
+      visit(value);
     }
   }
+
+  TD_DEVICE void AddFrom(float bound, int first_id, const Octet& octet) {
+    if (full_) return;
+    uint32_t wanted = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) wanted |= octet.values[i] >= bound ? 1U << i : 0;
+    Add(first_id, octet, wanted, [](float) {});
+  }
+
+  TD_DEVICE bool full() const { return full_; }
+
+ private:
+  bool full_ = false;
 };
 
-// Follows the block's reduction of its collectors' counts, and precedes the Share of it.
-TD_DEVICE void ExposeFound(const Team& team, uint32_t block_count) {
-  if (ThreadId() == 0) shared.found_count = 0;
-  team.Expose(shared.exposed.found, min(block_count, uint32_t{kListCapacity}));
+// Follows the collectors and a __syncthreads, and precedes a Sync.
+TD_DEVICE void ExposeFound(const Team& team, uint64_t total) {
+  if (ThreadId() == 0) {
+    team.Expose(&shared.exposed.found_summary, Found{total, shared.found_count});
+    shared.found_count = shared.list_count = 0;
+  }
+  if (!team.mirrors) return;
+  __syncthreads();
+  team.ExposeAll(shared.exposed.found, min(shared.exposed.found_summary.count, kListCapacity));
 }
 
-// Gives every block all that the team found, in shared.exposed.list. Lane r passes the count of
-// block r, and the counts together fit.
-TD_DEVICE void MergeFound(const Team& team, uint32_t count_of_lane) {
+// Gives every block all that the team found, in shared.exposed.list and in no order, if it fits.
+// Returns the count, and contributes each block's total as a Sum.
+TD_DEVICE int MergeFound(const Team& team) {
   static_assert(kMaxTeamSize <= kWarps);
   // The warps divide evenly among the blocks.
   const int peer = WarpId() & (team.size - 1);
-  const int halvings = __ffs(team.size) - 1;
-  const int count = static_cast<int>(FromLane(count_of_lane, peer));
-  Candidate* to = shared.exposed.list + WarpSum(LaneId() < peer ? count_of_lane : 0);
   const Candidate* from = team.At(peer, shared.exposed.found);
-  for (int i = 32 * (WarpId() >> halvings) + LaneId(); i < count; i += kThreads >> halvings) {
-    to[i] = from[i];
+  int first = 32 * (WarpId() >> team.halvings());
+  // Loaded before the count is known, to spare a round trip.
+  Candidate candidate = from[first + LaneId()];
+  const Found found = *team.At(peer, &shared.exposed.found_summary);
+  if (first == 0 && LaneId() == 0) {
+    As<Sum>(shared.partials[peer]) = {found.total};
+    if (found.count > kListCapacity) atomicAdd(&shared.list_count, kListCapacity + 1);
+  }
+#pragma unroll 1
+  while (first < found.count && found.count <= kListCapacity) {
+    const int count = min(found.count - first, 32);
+    const int slot = FromLane(LaneId() == 0 ? atomicAdd(&shared.list_count, count) : 0, 0) + LaneId();
+    if (LaneId() < count && slot < kListCapacity) shared.exposed.list[slot] = candidate;
+    first += kThreads >> team.halvings();
+    if (first < found.count) candidate = from[first + LaneId()];
   }
   __syncthreads();
+  return shared.list_count;
 }
 
 // What a search adds up: tokens, for top-k.
 struct ByCount {
+  using Amount = uint32_t;
   static constexpr bool kExact = true;
 
   TD_DEVICE uint64_t operator()(float value) const { return value > -kInfinity; }
@@ -70,6 +93,7 @@ struct ByCount {
 
 // Or their weights, for top-p.
 struct ByWeight {
+  using Amount = uint64_t;
   static constexpr bool kExact = false;  // a histogram of counts only approximates it
 
   Weigher weigher;
@@ -96,39 +120,46 @@ struct Tally {
   }
 };
 
-// Measures the values from `floor` up. Lane r gets the tally of block r.
+// Measures the values from `floor` up, and exposes those in [low, high].
 template <typename Measure>
-TD_DEVICE Tally TallyWindow(const Team& team, const Reader& reader, Measure measure,
-                                    float floor, float low, float high) {
-  Tally tally;
-  Collector collector{low, high};
+TD_DEVICE Tally TallyWindow(const Team& team, const Reader& reader, Measure measure, float floor,
+                            float low, float high) {
+  typename Measure::Amount total = 0;
+  typename Measure::Amount above = 0;
+  typename Measure::Amount below = 0;
+  uint32_t inside_count = 0;
   float lowest = kInfinity;
   float highest = -kInfinity;
+  Collector collector;
   reader.ForEachOwn<kHot>([&](int, int first_id, Octet& octet) {
     octet.DropBelow(floor);
-    bool any_inside = false;
+    uint32_t inside = 0;
     measure.ForEach(octet, [&](int i, auto amount) {
-      const float value = octet.values[i];
-      tally.total += amount;
-      if (value > high) tally.above += amount;
-      if (value < low) tally.below += amount;
-      any_inside |= collector.Holds(value);
+      const bool is_above = octet.values[i] > high;
+      const bool is_below = !(octet.values[i] >= low);
+      total += amount;
+      if (is_above) above += amount;
+      if (is_below) below += amount;
+      if (!is_above && !is_below) inside |= 1U << i;
     });
-    if (!any_inside) return;
+    inside_count += __popc(inside);
+    // In a row of ties, every octet would otherwise take the slow loop.
+    if (inside == 0xFF && collector.full()) {
 #pragma unroll
-    for (const float value : octet.values) {
-      if (!collector.Holds(value)) continue;
+      for (const float value : octet.values) lowest = fminf(lowest, value);
+      highest = fmaxf(highest, octet.Max());
+      return;
+    }
+    collector.Add(first_id, octet, inside, [&](float value) {
       lowest = fminf(lowest, value);
       highest = fmaxf(highest, value);
-    }
-    collector.Add(first_id, octet);
+    });
   });
-  tally.inside_count = collector.count;
-  tally.inside_lowest = ToKey(lowest);
-  tally.inside_highest = ToKey(highest);
-  tally = BlockReduce(tally);
-  ExposeFound(team, tally.inside_count);
-  return team.Share(tally);
+  __syncthreads();
+  Team::Contribute(Tally{total, above, below, inside_count, ToKey(lowest), ToKey(highest)});
+  ExposeFound(team, 0);
+  __syncthreads();
+  return team.ReduceContributed<Tally>();
 }
 
 }  // namespace tokendraw::cuda

@@ -35,10 +35,12 @@ struct Peak {
 
 struct ThreadPeak {
   float max = -kInfinity;
+  float second = -kInfinity;
   int32_t octet = INT32_MAX;
 
   // Octets come in ascending order.
   TD_DEVICE void Add(int index, float octet_max) {
+    second = fmaxf(second, fminf(max, octet_max));
     if (octet_max > max) octet = index;
     max = MaxOrNan(max, octet_max);
   }
@@ -89,53 +91,78 @@ TD_DEVICE void ScanWhole(const Reader& reader, int first, int end, ThreadPeak& p
   }
 }
 
-TD_DEVICE ThreadPeak ScanPlain(const Reader& reader) {
+TD_DEVICE ThreadPeak Scan(const Reader& reader) {
   ThreadPeak peak;
+  const auto add = [&](int index, int, const Octet& octet) { peak.Add(index, octet); };
   int first = reader.begin() + ThreadId();
-  const int last = reader.OctetOf(reader.vocab() - 1);
-  const int end = min(reader.end(), reader.Whole(last) ? last + 1 : last);
-  const bool owns_last = last >= first && last < reader.end() && (last - first) % kThreads == 0;
-  if (first == 0 && first < end && !reader.Whole(0)) {
-    peak.Add(0, reader.Read(0));
-    first += kThreads;
+  if (reader.plain()) {
+    if (first == 0 && reader.end() > 0 && !reader.Whole(0)) {
+      reader.Walk<kCold>(0, [](int) { return INT32_MAX; }, add);
+      first += kThreads;
+    }
+    const int end = min(reader.end(), reader.whole_end());
+    if (reader.dtype() == Dtype::kBf16) {
+      ScanWhole<__nv_bfloat162>(reader, first, end, peak);
+    } else if (reader.dtype() == Dtype::kF16) {
+      ScanWhole<__half2>(reader, first, end, peak);
+    } else {
+      ScanWhole<float>(reader, first, end, peak);
+    }
+    first += max(end - first + kThreads - 1, 0) & -kThreads;
   }
-  if (reader.dtype() == Dtype::kBf16) {
-    ScanWhole<__nv_bfloat162>(reader, first, end, peak);
-  } else if (reader.dtype() == Dtype::kF16) {
-    ScanWhole<__half2>(reader, first, end, peak);
-  } else {
-    ScanWhole<float>(reader, first, end, peak);
+  // What is left of a plain row is at most its last, partial octet.
+  if (first < reader.end() && reader.FirstId(first) < reader.vocab()) {
+    reader.Walk<kCold>(first, [](int octet) { return octet + kThreads; }, add);
   }
-  if (owns_last && !reader.Whole(last)) peak.Add(last, reader.Read(last));
   return peak;
 }
 
-TD_DEVICE ThreadPeak ScanAdjusted(const Reader& reader) {
-  ThreadPeak peak;
-  reader.ForEachOwn<kCold>([&](int index, int, const Octet& octet) { peak.Add(index, octet); });
-  return peak;
+// Threads whose index is equal modulo this form a group, so the team has kThreads groups.
+TD_DEVICE int GroupsPerBlock(const Team& team) { return kThreads >> team.halvings(); }
+
+TD_DEVICE void ExposeGroupMaxima(const Team& team) {
+  const int groups = GroupsPerBlock(team);
+  const int group = kThreads - 1 - ThreadId();  // the first warp is busy
+  if (team.size == 1 || group >= groups) return;
+  float max = -kInfinity;
+#pragma unroll 2
+  for (int thread = group; thread < kThreads; thread += groups) {
+    max = fmaxf(max, shared.thread_maxima[thread]);
+  }
+  team.Expose(&shared.exposed.group_maxima[group], max);
+}
+
+// A different group's for each thread.
+TD_DEVICE float GroupMax(const Team& team) {
+  if (team.size == 1) return shared.thread_maxima[ThreadId()];
+  const int group = ThreadId() & (GroupsPerBlock(team) - 1);
+  return *team.At((ThreadId() << team.halvings()) / unsigned{kThreads}, &shared.exposed.group_maxima[group]);
 }
 
 struct RowTop {
   float max;  // NaN if the row holds one
   int32_t octet;
-  float thread_max;
 };
 
-TD_DEVICE RowTop FindTop(const Team& team, const Reader& reader) {
-  const ThreadPeak own = reader.plain() ? ScanPlain(reader) : ScanAdjusted(reader);
-  shared.exposed.thread_maxima[ThreadId()] = own.max;
-  team.Expose(shared.exposed.thread_maxima, kThreads);
-  const Peak peak = team.Reduce(Peak{own.max != own.max ? INT32_MAX : ToKey(own.max), own.octet});
-  return {FromKey(peak.key), peak.octet, own.max};
+// Warps other than the first may do something else while the blocks of a team exchange.
+template <typename Meanwhile = Nothing>
+TD_DEVICE RowTop FindTop(const Team& team, const Reader& reader, Meanwhile meanwhile = {}) {
+  const ThreadPeak own = Scan(reader);
+  shared.thread_maxima[ThreadId()] = own.max;
+  shared.thread_seconds[ThreadId()] = own.second;
+  shared.thread_steps[ThreadId()] = static_cast<unsigned>(own.octet - reader.begin()) / kThreads;
+  Team::Contribute(Peak{own.max != own.max ? INT32_MAX : ToKey(own.max), own.octet});
+  __syncthreads();
+  ExposeGroupMaxima(team);
+  const Peak peak = team.ReduceContributed<Peak>(meanwhile);
+  return {FromKey(peak.key), peak.octet};
 }
 
+// For a whole warp.
 TD_DEVICE int32_t FirstMaximum(const Reader& reader, const RowTop& top) {
-  const Octet octet = reader.Read(top.octet);
-  int first = 0;
-#pragma unroll
-  for (int i = 7; i >= 0; --i) first = octet.values[i] == top.max ? i : first;
-  return max(reader.FirstId(top.octet) + first, 0);
+  const int first = reader.FirstId(top.octet);
+  const int id = min(max(first + LaneId() % 8, 0), reader.vocab() - 1);
+  return FromLane(id, max(FirstLaneWhere(reader.ValueAt(id) == top.max), 0));
 }
 
 }  // namespace tokendraw::cuda

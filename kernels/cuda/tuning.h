@@ -14,11 +14,9 @@ struct TuningRule {
 
 // The first rule that fits applies; otherwise a block takes a row alone.
 inline constexpr TuningRule kTuningRules[] = {
-    {16, 128 << 10, 0.25},
     {8, 32 << 10, 0.5},
-    {4, 32 << 10, 1},
-    {2, 32 << 10, 1},
-    {2, 192 << 10, 1e9},
+    {4, 32 << 10, 0.5},
+    {2, 128 << 10, 0.5},
 };
 
 }  // namespace tokendraw::cuda

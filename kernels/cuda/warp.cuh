@@ -6,8 +6,9 @@
 
 #include "kernels/cuda/work.h"
 
-// Calls would split the 64 registers between caller and callee, and make the passes spill.
 #define TD_DEVICE __device__ __forceinline__
+// For the long ways. Inlined, or called other than last, they make the common ways spill registers.
+#define TD_DEVICE_APART __device__ __noinline__
 
 namespace tokendraw::cuda {
 

@@ -14,9 +14,8 @@ struct Work {
   // A task for each output, when they have nothing in common.
   const Task* tasks = nullptr;
 
-  // Otherwise output 0's task, and how the others follow from it. A step of 0 repeats an entry,
+  // Otherwise output 0's task, `first`, and how the others follow. A step of 0 repeats an entry,
   // and repeated parameters take `stream + i`.
-  Task first;
   int64_t rows = 0;
   int64_t stride_bytes = 0;
   const void* indices = nullptr;
@@ -26,6 +25,7 @@ struct Work {
   const Controls* controls = nullptr;  // their masks are not read
   int32_t controls_step = 0;
   int64_t mask_step = 0;
+  Task first;  // last, so that what the first loads need shares a line of the constant cache
 };
 
 // How the blocks of one launch share rows.
@@ -37,8 +37,8 @@ struct Teams {
 inline constexpr int kThreads = 512;
 inline constexpr int kMaxTeamSize = 16;
 
-// The kernel, whose arguments are (Work, Teams). It runs outputs * teams.size blocks.
-const void* SampleKernel();
+// The kernel, whose arguments are (Teams, Work). It runs outputs * teams.size blocks.
+const void* SampleKernel(bool cooperative = false);
 size_t MirrorBytes();
 
 }  // namespace tokendraw::cuda

@@ -4,6 +4,7 @@
 //   kernel_bench cliffs    awkward rows and large k, beside the peaked row
 //   kernel_bench scaling   large batches and vocabularies
 //   kernel_bench controls  masks, penalties and log-probabilities
+//   kernel_bench profile   one launch of each mode at batch 1 and 256, for Nsight Compute
 //
 // Each figure is the median of 9 replays of a graph of launches on distinct rows, after the L2
 // cache has been overwritten.
@@ -52,13 +53,13 @@ class Timer {
     }
   }
 
-  double Time(const Params& params, int64_t batch, int team_size = 0, cuda::Work work = {}) {
-    params_.Write(std::vector(batch, params));
-    work.first.row = row_;
-    work.first.results.tokens = tokens_.get();
-    work.rows = batch;
-    work.stride_bytes = RowBytes();
-    work.params = params_.get();
+  void LaunchOnce(const Params& params, int64_t batch) {
+    CHECK_OK(launcher_.Launch(Describe(params, batch, {}), {batch, RowBytes()}, nullptr, stream_.get()));
+    Check(cudaDeviceSynchronize());
+  }
+
+  double Time(const Params& params, int64_t batch, int team_size = 0, const cuda::Work& extras = {}) {
+    cuda::Work work = Describe(params, batch, extras);
     const int64_t launches = std::min<int64_t>(kPoolBytes / (batch * RowBytes()), batch > 64 ? 8 : 32);
     Check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeGlobal));
     for (int64_t i = 0; i < launches; ++i) {
@@ -70,6 +71,16 @@ class Timer {
 
  private:
   int64_t RowBytes() const { return int64_t{row_.vocab} * ElementBytes(row_.dtype); }
+
+  cuda::Work Describe(const Params& params, int64_t batch, cuda::Work work) {
+    params_.Write(std::vector(batch, params));
+    work.first.row = row_;
+    work.first.results.tokens = tokens_.get();
+    work.rows = batch;
+    work.stride_bytes = RowBytes();
+    work.params = params_.get();
+    return work;
+  }
 
   float MedianReplayMs() {
     cudaGraph_t graph = nullptr;
@@ -163,6 +174,15 @@ void Scaling(Timer& timer) {
   for (const int batch : {1, 64, 256}) line(kMaxVocab, batch);
 }
 
+void Profile(Timer& timer) {
+  for (const RowKind kind : {RowKind::kPeaked, RowKind::kFlat}) {
+    timer.Fill(kind, Dtype::kBf16, kVocab);
+    for (const int batch : {1, 256}) {
+      for (const Mode& mode : kModes) timer.LaunchOnce(mode.params, batch);
+    }
+  }
+}
+
 void WithControls(Timer& timer) {
   constexpr int kBatch = 64;
   constexpr int kWords = CeilDiv(kVocab, 32);
@@ -195,7 +215,7 @@ void WithControls(Timer& timer) {
   line("plain", {});
   const DeviceArray no_controls((std::vector<Controls>(kBatch)));
   line("empty controls", {.controls = no_controls.get(), .controls_step = 1});
-  cuda::Work work{.first = {.controls = {.mask = device_mask.get(), .mask_words = kWords}}, .mask_step = kWords};
+  cuda::Work work{.mask_step = kWords, .first = {.controls = {.mask = device_mask.get(), .mask_words = kWords}}};
   line("mask", work);
   work.controls = device_controls.get();
   work.controls_step = 1;
@@ -217,9 +237,9 @@ void WithControls(Timer& timer) {
 int main(int argc, char** argv) {
   namespace bench = tokendraw::testing;
   const std::map<std::string_view, void (*)(bench::Timer&)> parts = {
-      {"teams", bench::Teams}, {"cliffs", bench::Cliffs}, {"scaling", bench::Scaling}, {"controls", bench::WithControls}};
+      {"teams", bench::Teams}, {"cliffs", bench::Cliffs}, {"scaling", bench::Scaling}, {"controls", bench::WithControls}, {"profile", bench::Profile}};
   if (argc < 2 || !std::all_of(argv + 1, argv + argc, [&](char* name) { return parts.contains(name); })) {
-    std::fputs("usage: kernel_bench teams|cliffs|scaling|controls...\n", stderr);
+    std::fputs("usage: kernel_bench teams|cliffs|scaling|controls|profile...\n", stderr);
     return 2;
   }
   bench::Timer timer;
