@@ -57,6 +57,10 @@ class Load:
                     pass
                 self._send(tally)
 
+    def drain(self):
+        while self._open:
+            self._collect(Tally(), TIMEOUT)
+
     @contextlib.contextmanager
     def _measuring(self, tally):
         def clocks():
@@ -72,8 +76,6 @@ class Load:
         tally.seconds += after[0] - before[0]
         tally.cpu_seconds += after[1] - before[1]
         tally.busy_seconds += after[2] - before[2]
-        while self._open:
-            self._collect(Tally(), TIMEOUT)
 
     def _send(self, tally):
         (work, payload), began = next(self._works), time.monotonic()

@@ -20,7 +20,7 @@ LIMITS = {
     "max_pending_bytes": 32 * MIB,
     "max_request_bytes": 5 * MIB,
 }
-CALL_SECONDS = 0.03  # Long enough for Python to offer ten times as many.
+CALL_SECONDS = 0.04  # Long enough for Python to offer ten times as many.
 
 
 @contextlib.contextmanager
@@ -40,14 +40,17 @@ def within_the_memory_bound(backend, max_pending_work):
 def test_ten_times_capacity(backend, long):
     build = functools.partial(Work, vocab=50_257, dtype=pb.DTYPE_BF16)
     peak, overload = Tally(), Tally()
-    with within_the_memory_bound(backend, 1 << (36 if backend == "cuda" else 30)) as server:
+    with within_the_memory_bound(backend, 1 << (36 if backend == "cuda" else 29)) as server:
         with Connection(server.address) as connection:
             outputs = min(MAX_OUTPUTS, int(CALL_SECONDS * outputs_per_second(connection, build)))
         with Load(server, [build(outputs, seed=seed) for seed in range(7)], callers=8) as load:
             # In turns, so that a change in the machine's speed meets both alike.
             for _ in range(5 if long else 1 if backend == "cuda" else 2):
                 load.closed_loop(peak, in_flight=2, seconds=3 if long else 1)
-                load.open_loop(overload, 12 * peak.right / peak.seconds, 8 if long else 2.5)
+                rate = 12 * peak.right / peak.seconds
+                load.open_loop(Tally(), rate, 0.6)  # while the queue fills
+                load.open_loop(overload, rate, 8 if long else 2.5)
+                load.drain()
 
         capacity, useful = peak.right / peak.seconds, overload.right / overload.seconds
         per_cpu_second = (overload.right / overload.cpu_seconds) / (peak.right / peak.cpu_seconds)
@@ -78,6 +81,7 @@ def test_a_flood_of_bytes(announced, long):
     with within_the_memory_bound("cpu", 1 << 40) as server:
         with Load(server, works, callers=8, announced=announced) as load:
             load.closed_loop(tally, in_flight=128, seconds=20 if long else 1.5)
+            load.drain()
         print(f"\nflood: {tally.right} right, {len(tally.refusal_times)} refused")
         assert server.metric("tokendraw_refusals_total", reason="bytes") > 0
         assert server.metric("tokendraw_calls_total", code="OK") > 0
