@@ -158,8 +158,8 @@ absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
               .tls = {GetFlag(FLAGS_tls_cert), GetFlag(FLAGS_tls_key), GetFlag(FLAGS_tls_client_ca),
                       GetFlag(FLAGS_tls_reload)},
               .limits = limits,
-              // Admitted logits still lie in gRPC's buffers, so this includes them.
-              .transport_bytes = 2 * GetFlag(FLAGS_max_pending_bytes) + 2 * limits.max_request_bytes,
+              // A last resort, far past admission: at its quota gRPC resets every caller's calls.
+              .transport_bytes = 2 * (GetFlag(FLAGS_max_pending_bytes) + limits.max_request_bytes) + (2U << 30),
               .max_calls = GetFlag(FLAGS_max_calls),
               .max_connections = GetFlag(FLAGS_max_connections),
               .max_connection_age = GetFlag(FLAGS_max_connection_age)},

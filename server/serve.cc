@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <future>
 #include <iostream>
 
 #include "absl/strings/str_join.h"
@@ -63,6 +64,18 @@ class Supervisor {
   RpcServer& rpc_;
 };
 
+// On another thread, so that a GPU that is stuck from the start ends the process too.
+absl::Status WarmUp(Scheduler& scheduler) {
+  auto warm = std::async(std::launch::async, [&] { return scheduler.WarmUp(); });
+  while (warm.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready) {
+    if (const absl::Status health = scheduler.CheckHealth(); !health.ok()) {
+      spdlog::error("during warm-up, {}", health.message());
+      std::_Exit(1);
+    }
+  }
+  return warm.get();
+}
+
 absl::Status Run(ServerOptions options, const WrapBackend& wrap) {
   TD_ASSIGN_OR_RETURN(const ChosenBackend chosen, ChooseBackend(options.backend));
   const std::unique_ptr<Backend> wrapped = wrap ? wrap(*chosen.backend) : nullptr;
@@ -82,7 +95,7 @@ absl::Status Run(ServerOptions options, const WrapBackend& wrap) {
   Admission admission(options.max_pending);
   RegionRegistry regions(options.shared_quota, *chosen.importer);
   TD_ASSIGN_OR_RETURN(const auto scheduler, Scheduler::Create(options.scheduler, backend, metrics));
-  TD_RETURN_IF_ERROR(scheduler->WarmUp());
+  TD_RETURN_IF_ERROR(WarmUp(*scheduler));
   WriteWaiter write_waiter(*scheduler, absl::ToChronoNanoseconds(options.event_timeout));
   std::unique_ptr<LeaseServer> leases;
   if (!options.leases.path.empty()) {

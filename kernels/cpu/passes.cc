@@ -64,9 +64,15 @@ void Widen(const Row& row, float* values) {
 
 float FindMaxima(std::span<const float> values, float* maxima) {
   const Floats floats;
+  constexpr size_t kChunksAhead = 8;
   auto nan = hn::MaskFalse(floats);
   float max = -kInfinity;
   for (size_t chunk = 0; chunk * kChunk < values.size(); ++chunk) {
+    // The hardware stops prefetching at each page, and this pass is the one that waits for memory.
+    const size_t ahead = std::min((chunk + kChunksAhead) * kChunk, values.size());
+    for (size_t i = ahead; i < std::min(ahead + kChunk, values.size()); i += 16) {
+      __builtin_prefetch(&values[i], 0, 2);
+    }
     Vector highest = hn::Set(floats, -kInfinity);
     ForEachVector(values, chunk, [&](Vector vector) HWY_ATTR {
       highest = hn::Max(highest, vector);

@@ -71,7 +71,10 @@ __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
   const Team team{rank, teams.size,
                   kCooperative ? reinterpret_cast<Mirror*>(teams.mirrors) + block - rank : nullptr};
   const int output = block >> team.halvings();
-  team.Join();
+  team.Join([] {
+    ClearOwnBin();
+    if (ThreadId() == 0) shared.found_count = 0;
+  });
   const Source source = SourceOf(work, output);
   const Reader reader(source.row, source.controls, team);
   SetUpScan(work, output, source, reader);

@@ -100,6 +100,7 @@ class Reader {
 
   TD_DEVICE int FirstId(int octet) const { return 8 * octet - skew_; }
   // The octets that the row covers whole.
+  TD_DEVICE int whole_begin() const { return whole_begin_; }
   TD_DEVICE int whole_end() const { return whole_begin_ + whole_count_; }
   TD_DEVICE bool Whole(int octet) const {
     return static_cast<unsigned>(octet - whole_begin_) < static_cast<unsigned>(whole_count_);

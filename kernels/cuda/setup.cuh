@@ -62,8 +62,6 @@ TD_DEVICE Controls ControlsOf(const Work& work, int output) {
 
 // What the first pass needs.
 TD_DEVICE void SetUpScan(const Work& work, int output, const Source& source, const Reader& reader) {
-  ClearOwnBin();
-  if (ThreadId() == 0) shared.outbox_turn = shared.found_count = 0;
   AwaitEarlierKernels();
   if (work.params) Prefetch(&work.params[output * work.params_step].seed);
   if (!source.controls) return;

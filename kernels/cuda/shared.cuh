@@ -10,7 +10,7 @@
 
 namespace tokendraw::cuda {
 
-inline constexpr int kListCapacity = 2048;
+inline constexpr int kListCapacity = 1920;
 inline constexpr int kSegments = 128;
 inline constexpr int kBinsPerThread = 4;
 inline constexpr int kBins = kThreads * kBinsPerThread;
@@ -33,7 +33,6 @@ struct alignas(16) Found {
 
 // What the other blocks of the team read.
 struct Exposed {
-  Cell outbox[2];
   float group_maxima[kThreads / 2];
   Found found_summary;
   Candidate found[kListCapacity];  // in this block's slice
@@ -70,7 +69,10 @@ struct Shared {
 
   Cell partials[kWarps];
   Cell broadcast;
-  int outbox_turn;
+  // Peers alternate between two inboxes, since one of them may be an exchange ahead.
+  Cell inboxes[2][kMaxTeamSize];
+  uint64_t inbox_barriers[2];
+  uint32_t exchanges;
   int found_count;
   int list_count;
 

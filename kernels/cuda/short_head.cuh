@@ -58,7 +58,7 @@ class ShortHead {
 
   // The list's unused end.
   TD_DEVICE static Standing* Standings() {
-    return reinterpret_cast<Standing*>(shared.exposed.list + kListCapacity / 2);
+    return reinterpret_cast<Standing*>(shared.exposed.list + 32 * kPerLane);
   }
 
   TD_DEVICE void Weigh(const Weigher& weigher) {

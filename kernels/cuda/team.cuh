@@ -1,7 +1,7 @@
-// The blocks that share a row. Blocks write only their own memory and read each other's after a
-// Sync: a cluster through distributed shared memory, a cooperative launch through mirrors in
-// global memory. All threads of the team call every function here, and all get the same answer,
-// so they always branch alike.
+// The blocks that share a row. They send each other small values, and after such an exchange read
+// what each has exposed: a cluster through distributed shared memory, a cooperative launch through
+// mirrors in global memory. All threads of the team call every function here, and all get the same
+// answer, so they always branch alike.
 #ifndef KERNELS_CUDA_TEAM_CUH_
 #define KERNELS_CUDA_TEAM_CUH_
 
@@ -9,12 +9,14 @@
 
 #include <cstdint>
 
+#include "kernels/cuda/cluster.cuh"
 #include "kernels/cuda/shared.cuh"
 
 namespace tokendraw::cuda {
 
 struct Mirror {
   Exposed exposed;
+  Cell outboxes[2];
   uint32_t arrivals;  // counted in the team's first mirror
 };
 
@@ -57,29 +59,37 @@ struct Team {
   TD_DEVICE int halvings() const { return 31 - __clz(size); }
   TD_DEVICE bool Leads() const { return rank == 0 && ThreadId() == 0; }
 
-  TD_DEVICE void Join() const {
-    if (!mirrors) return;
-    if (Leads()) mirrors->arrivals = 0;
-    cooperative_groups::this_grid().sync();
+  TD_DEVICE bool clustered() const { return size > 1 && !mirrors; }
+
+  // `meanwhile` touches no peer.
+  template <typename Meanwhile>
+  TD_DEVICE void Join(Meanwhile meanwhile) const {
+    if (ThreadId() == 0) shared.exchanges = 0;
+    if (mirrors) {
+      if (Leads()) mirrors->arrivals = 0;
+      cooperative_groups::this_grid().sync();
+    }
+    if (clustered()) {
+      if (ThreadId() == 0) cluster::OpenInboxes();
+      cluster::Arrive();
+    }
+    meanwhile();
+    if (clustered()) cluster::Wait();
   }
 
-  // A block's shared memory must outlive its peers' reads. `last` reads no peer.
+  // A block's shared memory must outlive its peers' reads. `last` touches no peer.
   template <typename Last = Nothing>
   TD_DEVICE void Leave(Last last = {}) const {
-    const bool waits = size > 1 && !mirrors;
-    if (waits) Arrive();
+    if (clustered()) cluster::Arrive();
     last();
-    if (waits) Wait();
+    if (clustered()) cluster::Wait();
   }
 
-  template <typename Meanwhile = Nothing>
-  TD_DEVICE void Sync(Meanwhile meanwhile = {}) const {
-    const bool clustered = size > 1 && !mirrors;
-    if (clustered) Arrive();
-    meanwhile();
-    if (clustered) return Wait();
+  TD_DEVICE void Sync() const {
     __syncthreads();
-    if (mirrors) SyncThroughMemory();
+    if (size == 1) return;
+    if (WarpId() == 0) Trade(Sum());
+    __syncthreads();
   }
 
   // Where the block of that rank has exposed what this block has at `own`.
@@ -111,30 +121,19 @@ struct Team {
   }
 
   // The first warp of each block computes of_block(), and then combine(values) with block r's
-  // value in lane r; every thread gets that result. Scattered reads of a peer's memory are slow,
-  // hence one warp. It is a Sync, and follows a __syncthreads.
+  // value in lane r; every thread gets that result. In a team of several blocks the other warps
+  // run `meanwhile`. It follows a __syncthreads, and with that is a Sync.
   template <typename OfBlock, typename Combine, typename Meanwhile = Nothing>
   TD_DEVICE auto Exchange(OfBlock of_block, Combine combine, Meanwhile meanwhile = {}) const {
     using Value = decltype(of_block());
     using Result = decltype(combine(Value()));
-    Value value{};
-    Value* box = nullptr;
     if (WarpId() == 0) {
-      value = of_block();
-      // Two boxes, since a peer may still be reading the last.
-      const int turn = shared.outbox_turn;
-      box = &As<Value>(shared.exposed.outbox[turn]);
-      __syncwarp();
-      if (LaneId() == 0) {
-        Expose(box, value);
-        shared.outbox_turn = turn ^ 1;
-      }
-    }
-    if (size > 1) Sync(meanwhile);
-    if (WarpId() == 0) {
-      if (size > 1 && LaneId() < size) value = *At(LaneId(), box);
+      Value value = of_block();
+      if (size > 1) value = Trade(value);
       const Result result = combine(LaneId() < size ? value : Value());
       if (LaneId() == 0) As<Result>(shared.broadcast) = result;
+    } else if (size > 1) {
+      meanwhile();
     }
     __syncthreads();
     return As<Result>(shared.broadcast);
@@ -167,33 +166,27 @@ struct Team {
   }
 
  private:
-  // Only shared memory is exchanged, so this spares the device-wide fence of cluster.sync().
-  TD_DEVICE static void Arrive() {
-#if __CUDA_ARCH__ >= 900
+  // For the first warp: sends the value to every block, and gives lane r that of block r.
+  template <typename T>
+  TD_DEVICE T Trade(const T& value) const {
+    const uint32_t exchange = shared.exchanges;
+    const int peer = LaneId() & (size - 1);
     __syncwarp();
-    asm volatile(
-        "fence.release.sync_restrict::shared::cta.cluster;\n"
-        "barrier.cluster.arrive.relaxed.aligned;" ::
-            : "memory");
-#endif
-  }
-
-  TD_DEVICE static void Wait() {
-#if __CUDA_ARCH__ >= 900
-    __syncwarp();
-    asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
-#endif
-  }
-
-  TD_DEVICE void SyncThroughMemory() const {
-    if (ThreadId() == 0) {
+    if (LaneId() == 0) shared.exchanges = exchange + 1;
+    if (!mirrors) {
+      cluster::SendAndAwait(value, exchange, rank, size);
+      return As<T>(shared.inboxes[exchange % 2][peer]);
+    }
+    if (LaneId() == 0) {
+      As<T>(mirrors[rank].outboxes[exchange % 2]) = value;
       __threadfence();
-      const uint32_t complete = (atomicAdd(&mirrors->arrivals, 1) | (size - 1)) + 1;
-      while (*static_cast<volatile uint32_t*>(&mirrors->arrivals) < complete) {
+      atomicAdd(&mirrors->arrivals, 1);
+      while (*static_cast<volatile uint32_t*>(&mirrors->arrivals) < (exchange + 1) * size) {
       }
       __threadfence();
     }
-    __syncthreads();
+    __syncwarp();
+    return As<T>(mirrors[peer].outboxes[exchange % 2]);
   }
 };
 

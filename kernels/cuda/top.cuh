@@ -38,10 +38,10 @@ struct ThreadPeak {
   float second = -kInfinity;
   int32_t octet = INT32_MAX;
 
-  // Octets come in ascending order.
-  TD_DEVICE void Add(int index, float octet_max) {
+  // `earlier`: whether the octet comes before the best so far, and so wins a tie.
+  TD_DEVICE void Add(int index, float octet_max, bool earlier) {
     second = fmaxf(second, fminf(max, octet_max));
-    if (octet_max > max) octet = index;
+    if (earlier ? octet_max >= max : octet_max > max) octet = index;
     max = MaxOrNan(max, octet_max);
   }
 
@@ -49,7 +49,7 @@ struct ThreadPeak {
     float octet_max = values.values[0];
 #pragma unroll
     for (int i = 1; i < 8; ++i) octet_max = MaxOrNan(octet_max, values.values[i]);
-    Add(index, octet_max);
+    Add(index, octet_max, index < octet);
   }
 };
 
@@ -66,53 +66,56 @@ TD_DEVICE float PackedMax<float>(const uint4& words) {
   return MaxOrNan(MaxOrNan(values[0], values[1]), MaxOrNan(values[2], values[3]));
 }
 
-// The whole octets of a row without controls, with many loads in flight and nothing widened.
+// The whole octets of a row without controls, with many loads in flight and nothing widened. It
+// runs backwards, so that the next pass starts on what is still cached.
 template <typename Packed>
-TD_DEVICE void ScanWhole(const Reader& reader, int first, int end, ThreadPeak& peak) {
+TD_DEVICE void ScanWhole(const Reader& reader, int first, int last, ThreadPeak& peak) {
   constexpr int kWords = std::is_same_v<Packed, float> ? 2 : 1;
   constexpr int kOctets = 8 / kWords;
-  for (; first < end; first += kOctets * kThreads) {
-    const uint4* address = reader.Address(first);
+#pragma unroll 1
+  for (; last >= first; last -= kOctets * kThreads) {
+    const uint4* address = reader.Address(last);
     // A register that is only sometimes written would count as live from the kernel's start.
     uint4 words[kOctets][kWords] = {};
 #pragma unroll
     for (int i = 0; i < kOctets; ++i) {
-      if (first + i * kThreads >= end) continue;
+      if (last - i * kThreads < first) continue;
 #pragma unroll
-      for (int j = 0; j < kWords; ++j) words[i][j] = __ldg(address + i * kThreads * kWords + j);
+      for (int j = 0; j < kWords; ++j) words[i][j] = __ldg(address - i * kThreads * kWords + j);
     }
 #pragma unroll
     for (int i = 0; i < kOctets; ++i) {
-      if (first + i * kThreads >= end) break;
+      if (last - i * kThreads < first) break;
       float max = PackedMax<Packed>(words[i][0]);
       if (kWords == 2) max = MaxOrNan(max, PackedMax<Packed>(words[i][kWords - 1]));
-      peak.Add(first + i * kThreads, max);
+      peak.Add(last - i * kThreads, max, true);
     }
   }
 }
 
 TD_DEVICE ThreadPeak Scan(const Reader& reader) {
   ThreadPeak peak;
-  const auto add = [&](int index, int, const Octet& octet) { peak.Add(index, octet); };
-  int first = reader.begin() + ThreadId();
+  int rest = reader.begin() + ThreadId();
+  int after_whole = 0;
   if (reader.plain()) {
-    if (first == 0 && reader.end() > 0 && !reader.Whole(0)) {
-      reader.Walk<kCold>(0, [](int) { return INT32_MAX; }, add);
-      first += kThreads;
-    }
+    const int first = max(reader.begin(), reader.whole_begin());
     const int end = min(reader.end(), reader.whole_end());
+    const int last = rest + ((end - 1 - rest) & -kThreads);
     if (reader.dtype() == Dtype::kBf16) {
-      ScanWhole<__nv_bfloat162>(reader, first, end, peak);
+      ScanWhole<__nv_bfloat162>(reader, first, last, peak);
     } else if (reader.dtype() == Dtype::kF16) {
-      ScanWhole<__half2>(reader, first, end, peak);
+      ScanWhole<__half2>(reader, first, last, peak);
     } else {
-      ScanWhole<float>(reader, first, end, peak);
+      ScanWhole<float>(reader, first, last, peak);
     }
-    first += max(end - first + kThreads - 1, 0) & -kThreads;
+    // Only partial octets are left: the row's first and last.
+    after_whole = last + kThreads;
+    if (rest >= first) rest = max(rest, after_whole);
   }
-  // What is left of a plain row is at most its last, partial octet.
-  if (first < reader.end() && reader.FirstId(first) < reader.vocab()) {
-    reader.Walk<kCold>(first, [](int octet) { return octet + kThreads; }, add);
+  if (rest < reader.end() && reader.FirstId(rest) < reader.vocab()) {
+    reader.Walk<kCold>(
+        rest, [&](int octet) { return max(octet + kThreads, after_whole); },
+        [&](int index, int, const Octet& octet) { peak.Add(index, octet); });
   }
   return peak;
 }
@@ -122,14 +125,16 @@ TD_DEVICE int GroupsPerBlock(const Team& team) { return kThreads >> team.halving
 
 TD_DEVICE void ExposeGroupMaxima(const Team& team) {
   const int groups = GroupsPerBlock(team);
-  const int group = kThreads - 1 - ThreadId();  // the first warp is busy
-  if (team.size == 1 || group >= groups) return;
-  float max = -kInfinity;
-#pragma unroll 2
-  for (int thread = group; thread < kThreads; thread += groups) {
-    max = fmaxf(max, shared.thread_maxima[thread]);
+  const int group = kThreads - 1 - ThreadId();  // the first warps have other work
+  if (group < groups) {
+    float max = -kInfinity;
+#pragma unroll
+    for (int i = 0; i < kMaxTeamSize; ++i) {
+      max = fmaxf(max, shared.thread_maxima[static_cast<unsigned>(group + i * groups) % kThreads]);
+    }
+    team.Expose(&shared.exposed.group_maxima[group], max);
   }
-  team.Expose(&shared.exposed.group_maxima[group], max);
+  __syncwarp();
 }
 
 // A different group's for each thread.
@@ -153,7 +158,15 @@ TD_DEVICE RowTop FindTop(const Team& team, const Reader& reader, Meanwhile meanw
   shared.thread_steps[ThreadId()] = static_cast<unsigned>(own.octet - reader.begin()) / kThreads;
   Team::Contribute(Peak{own.max != own.max ? INT32_MAX : ToKey(own.max), own.octet});
   __syncthreads();
-  ExposeGroupMaxima(team);
+  if (team.size > 1) {
+    ExposeGroupMaxima(team);
+    // The first warp must not tell the peers before this is done; the others need not wait.
+    if (WarpId() == 0) {
+      asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+    } else {
+      asm volatile("bar.arrive 1, %0;" ::"n"(kThreads) : "memory");
+    }
+  }
   const Peak peak = team.ReduceContributed<Peak>(meanwhile);
   return {FromKey(peak.key), peak.octet};
 }

@@ -32,8 +32,9 @@ class DeviceBuffer final : public Imported {
 
   absl::StatusOr<bool> Written() const override {
     if (!written_) return true;
-    TD_RETURN_IF_CUDA_ERROR(cudaSetDevice(device_));
-    return cuda::HasCompleted(written_.get());
+    (void)cudaSetDevice(device_);  // its failure is the query's too
+    const absl::StatusOr<bool> completed = cuda::HasCompleted(written_.get());
+    return completed.ok() ? completed : absl::UnavailableError(completed.status().message());
   }
 
  private:
@@ -77,13 +78,13 @@ class CudaImporter final : public Importer {
   explicit CudaImporter(int device) : device_(device) {}
 
   absl::StatusOr<std::unique_ptr<Imported>> Pin(std::span<std::byte> host) override {
-    TD_RETURN_IF_CUDA_ERROR(cudaSetDevice(device_));
+    TD_RETURN_IF_ERROR(Enter());
     TD_RETURN_IF_CUDA_ERROR(cudaHostRegister(host.data(), host.size(), cudaHostRegisterDefault));
     return std::make_unique<PinnedBuffer>(host);
   }
 
   absl::StatusOr<std::unique_ptr<Imported>> Open(const CudaHandles& handles) override {
-    TD_RETURN_IF_CUDA_ERROR(cudaSetDevice(device_));
+    TD_RETURN_IF_ERROR(Enter());
     TD_RETURN_IF_ERROR(CheckSameGpu(handles.device_uuid));
     TD_ASSIGN_OR_RETURN(const auto memory,
                         ReadHandle<cudaIpcMemHandle_t>("cuda.memory_handle", handles.memory));
@@ -108,6 +109,14 @@ class CudaImporter final : public Importer {
   }
 
  private:
+  // A dead context is the server's fault, and ends with its restart.
+  absl::Status Enter() const {
+    cudaError_t error = cudaSetDevice(device_);
+    if (error == cudaSuccess) error = cudaFree(nullptr);
+    if (error == cudaSuccess) return absl::OkStatus();
+    return absl::UnavailableError(cuda::ToStatus(error, "the server's GPU").message());
+  }
+
   absl::Status CheckSameGpu(std::string_view uuid) const {
     TD_RETURN_IF_ERROR(ReadHandle<cudaUUID_t>("cuda.device_uuid", uuid).status());
     cudaDeviceProp properties{};

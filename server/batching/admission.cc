@@ -9,7 +9,7 @@ namespace {
 bool Fits(uint64_t held, uint64_t wanted, uint64_t of_caller, uint64_t total, uint64_t limit) {
   if (wanted <= held) return true;
   const uint64_t growth = wanted - held;
-  const bool small = wanted <= limit / 64;
+  const bool small = wanted <= limit / Admission::kSmallShare;
   const uint64_t caller_limit = limit / 2 + (small ? limit / 8 : 0);
   return of_caller + growth <= caller_limit && total + growth <= (small ? limit : limit / 4 * 3);
 }

@@ -40,9 +40,13 @@ class Admission {
     Load held_;
   };
 
+  static constexpr uint64_t kSmallShare = 64;
+
   explicit Admission(Load limit) : limit_(limit) {}
 
   Load pending() const;
+  // The most that a small request takes.
+  Load small() const { return {limit_.bytes / kSmallShare, limit_.work / kSmallShare}; }
 
  private:
   const Load limit_;

@@ -8,7 +8,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
-#include "server/regions/descriptor.h"
+#include "proto/unix_socket.h"
 #include "server/regions/importer.h"
 
 namespace tokendraw {

@@ -42,6 +42,7 @@ struct Dispatcher::Exchange {
   Answer answer;
   Clock::time_point received = Clock::now();
   uint64_t step_id = 0;
+  bool admitted = false;
 };
 
 Dispatcher::Ticket Dispatcher::NewTicket(const Origin& origin) const {
@@ -61,6 +62,15 @@ absl::Status Dispatcher::Refuse(Refusal refusal) const {
 absl::Status Dispatcher::Admit(Admission::Ticket& ticket, Load load) const {
   const std::optional<Refusal> refusal = ticket.Resize(load);
   return refusal ? Refuse(*refusal) : absl::OkStatus();
+}
+
+absl::Status Dispatcher::AdmitAnnounced(Admission::Ticket& ticket, uint64_t bytes) const {
+  if (bytes > parts_.limits.max_request_bytes) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the request has ", bytes, " bytes, but max_request_bytes is ", parts_.limits.max_request_bytes));
+  }
+  if (bytes > 0) return Admit(ticket, {bytes, bytes / sizeof(float)});
+  return Admit(ticket, {.bytes = std::min<uint64_t>(1 << 20, parts_.admission.small().bytes)});
 }
 
 void Dispatcher::Record(const Origin& origin, const absl::Status& status) const {
@@ -83,8 +93,11 @@ absl::StatusOr<std::shared_ptr<const Region>> Dispatcher::Find(const Origin& ori
 void Dispatcher::Finish(Exchange& exchange, absl::StatusOr<v1::SampleResponse> result) const {
   exchange.ticket->Shrink({.bytes = result.ok() ? result->ByteSizeLong() : 0});
   Record(exchange.origin, result.status());
-  const std::chrono::duration<double> elapsed = Clock::now() - exchange.received;
-  parts_.metrics.TimeCall(exchange.origin.method, elapsed.count());
+  // Refusals are instant, and would make latency look its best under overload.
+  if (exchange.admitted) {
+    const std::chrono::duration<double> elapsed = Clock::now() - exchange.received;
+    parts_.metrics.TimeCall(exchange.origin.method, elapsed.count());
+  }
   if (result.ok()) {
     for (const v1::RowError& error : result->errors()) {
       parts_.metrics.CountRowError(static_cast<Reason>(error.reason()));
@@ -120,6 +133,7 @@ absl::Status Dispatcher::Start(grpc::ByteBuffer& bytes,
   const uint64_t kept_bytes = std::min(kept_room, request.outputs * request.wanted.KeptBytes());
   TD_RETURN_IF_ERROR(Admit(*exchange->ticket, {held_bytes + fixed_bytes + kept_bytes,
                                                request.outputs * request.WorkPerOutput()}));
+  exchange->admitted = true;
   const Logits& logits = request.logits;
   parts_.metrics.CountLogits(logits.transport, logits.rows * logits.RowBytes());
 

@@ -47,7 +47,8 @@ class Dispatcher {
   explicit Dispatcher(const Parts& parts) : parts_(parts) {}
 
   Ticket NewTicket(const Origin& origin) const;
-  absl::Status Admit(Admission::Ticket& ticket, Load load) const;
+  // For a request that has not been read yet. One of unknown size, 0, holds up to 1 MiB.
+  absl::Status AdmitAnnounced(Admission::Ticket& ticket, uint64_t bytes) const;
   // The status for a refusal, which it counts.
   absl::Status Refuse(Refusal refusal) const;
   // Counts and logs how a call or step ended.
@@ -60,6 +61,7 @@ class Dispatcher {
  private:
   struct Exchange;
 
+  absl::Status Admit(Admission::Ticket& ticket, Load load) const;
   absl::Status Start(grpc::ByteBuffer& bytes, const std::shared_ptr<Exchange>& exchange) const;
   absl::StatusOr<std::shared_ptr<const Region>> Find(const Origin& origin,
                                                      const std::string& id) const;

@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 
 #include <algorithm>
 #include <array>
@@ -12,6 +11,7 @@
 #include <utility>
 
 #include "kernels/status.h"
+#include "proto/unix_socket.h"
 #include "server/logging.h"
 #include "server/rpc/write_response.h"
 #include "tokendraw/v1/lease.pb.h"
@@ -23,26 +23,13 @@ namespace {
 constexpr auto kRequestTimeout = std::chrono::seconds(5);
 constexpr int kMaxSilent = 64;
 
-Descriptor NewSocket() {
-  return Descriptor(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-}
-
 absl::StatusOr<Descriptor> ListenOn(const std::string& path) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  if (path.size() >= sizeof(address.sun_path)) {
-    return BadField("--shared_socket", path, "shorter than ", sizeof(address.sun_path), " bytes");
-  }
-  path.copy(address.sun_path, path.size());
-  const auto* generic = reinterpret_cast<const sockaddr*>(&address);
+  TD_ASSIGN_OR_RETURN(const UnixAddress address, UnixAddress::Of(path));
   // A killed server leaves its socket behind; anything else at the path is not ours to remove.
-  struct stat existing {};
-  if (lstat(path.c_str(), &existing) == 0 && S_ISSOCK(existing.st_mode) &&
-      connect(NewSocket().get(), generic, sizeof(address)) != 0 && errno == ECONNREFUSED) {
-    unlink(path.c_str());
-  }
+  if (address.IsAbandonedSocket()) unlink(path.c_str());
   // Anyone may connect, and be told that their user is not allowed.
-  Descriptor listener = NewSocket();
-  if (bind(listener.get(), generic, sizeof(address)) != 0 || chmod(path.c_str(), 0666) != 0 ||
+  Descriptor listener(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (bind(listener.get(), address.get(), address.size()) != 0 || chmod(path.c_str(), 0666) != 0 ||
       listen(listener.get(), kMaxSilent) != 0) {
     return absl::ErrnoToStatus(errno, absl::StrCat("cannot listen on --shared_socket=", path));
   }

@@ -12,7 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/batching/job.h"
-#include "server/regions/descriptor.h"
+#include "proto/unix_socket.h"
 #include "server/regions/registry.h"
 
 namespace tokendraw {

@@ -10,8 +10,8 @@
 namespace tokendraw {
 namespace {
 
-// A call that never sends its request must not keep its place, or the bytes it announced.
-constexpr auto kReceiveTimeout = std::chrono::seconds(30);
+// A call that never sends its request, or never takes its reply, must not keep its share.
+constexpr auto kStallTimeout = std::chrono::seconds(30);
 
 Origin OriginOf(Method method, const grpc::CallbackServerContext& context) {
   constexpr auto kFarEnough = std::chrono::hours(24 * 365);
@@ -55,14 +55,32 @@ class Reactor : public RawReactor<Response>,
       : origin_(OriginOf(method, context)), context_(context), dispatcher_(dispatcher), calls_(calls) {}
 
   void OnCancel() override { *origin_.cancelled = true; }
-  void OnDone() override { calls_.Remove(this); }
+
+  void OnDone() override {
+    MarkWriting(false);
+    calls_.Remove(this);
+  }
+
+  void EndIfStalled(Clock::time_point now) override {
+    const std::lock_guard lock(write_mutex_);
+    if (write_began_ && now - *write_began_ > kStallTimeout) context_.TryCancel();
+  }
 
  protected:
+  void MarkWriting(bool writing) {
+    const std::lock_guard lock(write_mutex_);
+    write_began_ = writing ? std::optional(Clock::now()) : std::nullopt;
+  }
+
   const Origin origin_;
-  grpc::CallbackServerContext& context_;  // until Finish
+  grpc::CallbackServerContext& context_;  // until OnDone
   const Dispatcher& dispatcher_;
   OpenCalls& calls_;
   grpc::ByteBuffer incoming_;
+
+ private:
+  std::mutex write_mutex_;
+  std::optional<Clock::time_point> write_began_;
 };
 
 class SampleReactor final : public Reactor<SampleReactor, v1::SampleResponse> {
@@ -70,8 +88,7 @@ class SampleReactor final : public Reactor<SampleReactor, v1::SampleResponse> {
   using Reactor::Reactor;
 
   void Begin(absl::Status status) {
-    const uint64_t announced = AnnouncedBytes(context_);
-    if (status.ok()) status = dispatcher_.Admit(*ticket_, {announced, announced / sizeof(float)});
+    if (status.ok()) status = dispatcher_.AdmitAnnounced(*ticket_, AnnouncedBytes(context_));
     if (!status.ok()) return Reject(status);
     receiving_ = true;
     StartRead(&incoming_);
@@ -87,7 +104,8 @@ class SampleReactor final : public Reactor<SampleReactor, v1::SampleResponse> {
   }
 
   void EndIfStalled(Clock::time_point now) override {
-    if (now - began_ > kReceiveTimeout && receiving_.exchange(false)) {
+    Reactor::EndIfStalled(now);
+    if (now - began_ > kStallTimeout && receiving_.exchange(false)) {
       Reject(absl::DeadlineExceededError("the request did not arrive within 30 s"));
     }
   }
@@ -102,6 +120,7 @@ class SampleReactor final : public Reactor<SampleReactor, v1::SampleResponse> {
   void Answer(absl::StatusOr<v1::SampleResponse> result) {
     if (!result.ok()) return Finish(ToGrpc(result.status(), context_));
     response_ = *std::move(result);
+    MarkWriting(true);
     StartWriteAndFinish(&response_, {}, grpc::Status::OK);
   }
 
@@ -150,7 +169,7 @@ class StreamReactor final : public Reactor<StreamReactor, v1::SampleStreamRespon
 
   void OnWriteDone(bool written) override {
     const std::lock_guard lock(mutex_);
-    writing_ = false;
+    MarkWriting(writing_ = false);
     outgoing_.pop_front();
     --steps_;
     if (!written) {
@@ -187,7 +206,7 @@ class StreamReactor final : public Reactor<StreamReactor, v1::SampleStreamRespon
       outgoing_.clear();
     }
     if (!writing_ && !outgoing_.empty()) {
-      writing_ = true;
+      MarkWriting(writing_ = true);
       StartWrite(&outgoing_.front().message);
     }
     if (!ending_ && !reading_ && steps_ < RequestLimits::kMaxStreamSteps) {

@@ -4,10 +4,12 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "grpcpp/grpcpp.h"
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/resource_quota.h"
 #include "kernels/status.h"
+#include "proto/unix_socket.h"
 #include "server/rpc/reactors.h"
 #include "server/rpc/tls.h"
 #include "tokendraw/v1/sampler.grpc.pb.h"
@@ -86,6 +88,14 @@ void Configure(const RpcServer::Options& options, grpc::ServerBuilder& builder) 
   }
 }
 
+// gRPC would replace a live server's Unix socket with its own.
+absl::Status CheckNotTaken(std::string_view address) {
+  if (!absl::ConsumePrefix(&address, "unix:")) return absl::OkStatus();
+  TD_ASSIGN_OR_RETURN(const UnixAddress path, UnixAddress::Of(std::string(address)));
+  if (!path.Connect(SOCK_STREAM).ok()) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat("cannot listen on unix:", address, ": the address is taken"));
+}
+
 // Replaces a port of 0 in `addresses` with the one chosen.
 absl::StatusOr<std::unique_ptr<grpc::Server>> Listen(
     grpc::ServerBuilder& builder, std::vector<std::string>& addresses,
@@ -94,6 +104,7 @@ absl::StatusOr<std::unique_ptr<grpc::Server>> Listen(
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   std::vector<int> ports(addresses.size());
   for (size_t i = 0; i < addresses.size(); ++i) {
+    TD_RETURN_IF_ERROR(CheckNotTaken(addresses[i]));
     builder.AddListeningPort(addresses[i], credentials, &ports[i]);
   }
   std::unique_ptr<grpc::Server> server = builder.BuildAndStart();

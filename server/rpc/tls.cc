@@ -1,5 +1,6 @@
 #include "server/rpc/tls.h"
 
+#include <openssl/pem.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -9,6 +10,22 @@
 #include "kernels/status.h"
 
 namespace tokendraw {
+namespace {
+
+// gRPC would start with a stray key, and fail every handshake.
+bool KeyMatches(const TlsOptions& options) {
+  using File = std::unique_ptr<BIO, decltype(&BIO_free)>;
+  const File cert_file(BIO_new_file(options.cert_path.c_str(), "r"), BIO_free);
+  const File key_file(BIO_new_file(options.key_path.c_str(), "r"), BIO_free);
+  char no_password[] = "";
+  const std::unique_ptr<X509, decltype(&X509_free)> cert(
+      PEM_read_bio_X509(cert_file.get(), nullptr, nullptr, no_password), X509_free);
+  const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> key(
+      PEM_read_bio_PrivateKey(key_file.get(), nullptr, nullptr, no_password), EVP_PKEY_free);
+  return cert && key && X509_check_private_key(cert.get(), key.get()) == 1;
+}
+
+}  // namespace
 
 absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> ServerCredentials(
     const TlsOptions& options) {
@@ -22,6 +39,9 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> ServerCredentials(
       options.key_path, options.cert_path, options.client_ca_path,
       static_cast<unsigned>(absl::ToInt64Seconds(options.reload)));
   TD_RETURN_IF_ERROR(Prefixed("the TLS files are not usable: ", provider->ValidateCredentials()));
+  if (!KeyMatches(options)) {
+    return absl::FailedPreconditionError("the TLS key in --tls_key is not that of --tls_cert");
+  }
 
   grpc::experimental::TlsServerCredentialsOptions tls(provider);
   tls.watch_identity_key_cert_pairs();

@@ -1,0 +1,132 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <cstdio>
+#include <cstring>
+#include <iostream>
+#include <numeric>
+
+#include "absl/flags/flag.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "client/cli/commands.h"
+#include "client/cli/matrix.h"
+#include "kernels/status.h"
+
+ABSL_FLAG(uint32_t, num_samples, 1, "Draws for each row.");
+ABSL_FLAG(bool, probabilities, false, "The rows are probabilities, not logits.");
+ABSL_FLAG(bool, explain, false, "Chart the kept set and its cutoff; with --json, list it.");
+ABSL_FLAG(std::string, tensor, "", "Which array of a safetensors or JSON file to read.");
+ABSL_FLAG(std::string, delimiter, "", "For text, if it is in doubt: \",\", \";\", tab or space.");
+ABSL_FLAG(std::optional<bool>, header, std::nullopt, "For text: yes if a first row of numbers is a header.");
+ABSL_FLAG(std::optional<bool>, index_column, std::nullopt, "For text: yes if the first column labels the rows.");
+
+namespace tokendraw::cli {
+namespace {
+
+using absl::GetFlag;
+
+constexpr int kChartedTokens = 20;
+constexpr int kBarWidth = 40;
+
+absl::StatusOr<std::string> ReadAll(const std::string& path) {
+  FILE* file = path == "-" ? stdin : std::fopen(path.c_str(), "rb");
+  std::string bytes;
+  std::string block(1 << 16, '\0');
+  while (const size_t count = file ? std::fread(block.data(), 1, block.size(), file) : 0) {
+    bytes.append(block, 0, count);
+    if (bytes.size() > size_t{INT32_MAX}) return absl::InvalidArgumentError("it is larger than 2 GiB");
+  }
+  const int error = !file || std::ferror(file) ? errno : 0;
+  if (file && file != stdin) std::fclose(file);
+  if (error != 0) return absl::InvalidArgumentError(std::strerror(error));
+  return bytes;
+}
+
+absl::StatusOr<Matrix> ReadInput(std::span<const std::string> arguments) {
+  const ReadOptions options{GetFlag(FLAGS_tensor), GetFlag(FLAGS_delimiter), GetFlag(FLAGS_header), GetFlag(FLAGS_index_column)};
+  if (arguments.empty() && isatty(STDIN_FILENO)) {
+    return absl::InvalidArgumentError("give logits as numbers, as a file, or on standard input");
+  }
+  const std::string first = arguments.empty() ? "-" : arguments.front();
+  const std::string_view field = *absl::StrSplit(absl::StripLeadingAsciiWhitespace(first), absl::ByAnyChar(" ,;")).begin();
+  const bool is_file = arguments.size() == 1 && access(first.c_str(), F_OK) == 0;
+  if (!is_file && (field.starts_with('[') || ParseNumber(field))) {
+    auto matrix = ReadMatrix(absl::StrJoin(arguments, " "), options);
+    return matrix.ok() ? std::move(matrix) : Prefixed("the arguments: ", matrix.status());
+  }
+  if (arguments.size() > 1) return absl::InvalidArgumentError("give one file, or only numbers");
+  const absl::StatusOr<std::string> bytes = ReadAll(first);
+  auto matrix = bytes.ok() ? ReadMatrix(*bytes, options) : bytes.status();
+  if (matrix.ok()) return matrix;
+  return Prefixed(absl::StrCat(first == "-" ? "standard input" : first, ": "), matrix.status());
+}
+
+void Chart(const v1::Kept& kept, std::span<const int32_t> drawn, uint32_t vocab) {
+  std::vector<int> order(kept.token_ids_size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](int i) { return kept.probs(i); });
+  int hidden = 0;
+  double hidden_mass = 0;
+  for (size_t place = 0; place < order.size(); ++place) {
+    const int32_t token = kept.token_ids(order[place]);
+    const float probability = kept.probs(order[place]);
+    const auto draws = std::ranges::count(drawn, token);
+    if (place >= kChartedTokens && (draws == 0 || drawn.size() > kChartedTokens)) {
+      ++hidden;
+      hidden_mass += probability;
+      continue;
+    }
+    std::string bar;
+    const auto length = std::lround(kBarWidth * probability / kept.probs(order.front()));
+    for (int i = 0; i < length; ++i) bar += "\u2588";
+    const std::string mark = draws == 0 ? "" : draws == 1 ? " <- drawn" : absl::StrCat(" <- drawn ", draws, " times");
+    absl::PrintF("%9d %7.3f%% %s%s\n", token, 100 * probability, bar.empty() ? "\u258F" : bar, mark);
+  }
+  if (hidden > 0) absl::PrintF("%9s %7.3f%% in %d more\n", "...", 100 * hidden_mass, hidden);
+  absl::PrintF("  ------- cutoff %g: %d of %d tokens kept\n", kept.cutoff(), kept.count(), vocab);
+}
+
+void Print(const v1::SampleResponse& response, const Matrix& matrix) {
+  const size_t samples = response.token_ids_size() / matrix.rows;
+  for (int row = 0; row < static_cast<int>(matrix.rows); ++row) {
+    const std::span<const int32_t> drawn(response.token_ids().data() + row * samples, samples);
+    if (!GetFlag(FLAGS_explain)) {
+      absl::PrintF("%s\n", absl::StrJoin(drawn, " "));
+    } else if (drawn.front() >= 0) {
+      const v1::Details& details = response.details(row);
+      absl::PrintF("%srow %d (seed %d, stream %d)\n", row > 0 ? "\n" : "", row, details.seed(), details.stream());
+      Chart(details.kept(), drawn, matrix.vocab);
+    }
+  }
+}
+
+}  // namespace
+
+absl::Status RunSample(std::span<const std::string> arguments) {
+  v1::SampleRequest request;
+  TD_ASSIGN_OR_RETURN(*request.add_params(), ParamsFromFlags());
+  request.set_num_samples(GetFlag(FLAGS_num_samples));
+  request.mutable_output()->set_kept(GetFlag(FLAGS_explain));
+  request.mutable_output()->set_seed(GetFlag(FLAGS_explain) || GetFlag(FLAGS_json));
+  TD_ASSIGN_OR_RETURN(const auto client, Client::Connect(ClientOptionsFromFlags()));
+  TD_ASSIGN_OR_RETURN(const Matrix matrix, ReadInput(arguments));
+  const LogitsView logits{matrix.data.data(), matrix.dtype, matrix.rows, matrix.vocab, 0, GetFlag(FLAGS_probabilities)};
+  TD_ASSIGN_OR_RETURN(const v1::SampleResponse response, client->Sample(logits, std::move(request)));
+
+  if (GetFlag(FLAGS_json)) {
+    std::cout << ToJson(response) << "\n";
+  } else {
+    Print(response, matrix);
+  }
+  if (response.errors().empty()) return absl::OkStatus();
+  for (const v1::RowError& error : response.errors()) {
+    absl::FPrintF(stderr, "tokendraw: row %d: %s\n", error.row(), error.message());
+  }
+  return {kPartlyFailed, absl::StrCat(response.errors_size(), " of ", matrix.rows, " rows failed")};
+}
+
+}  // namespace tokendraw::cli

@@ -1,0 +1,138 @@
+#include "client/cpp/channels.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "absl/random/random.h"
+#include "absl/strings/numbers.h"
+#include "grpcpp/create_channel.h"
+#include "grpcpp/security/credentials.h"
+#include "grpcpp/security/tls_credentials_options.h"
+#include "kernels/status.h"
+
+namespace tokendraw {
+namespace {
+
+constexpr int kMaxConnections = 64;
+constexpr unsigned kTlsReloadSeconds = 5;
+
+// Round robin, unlike the default, uses every replica and leaves out those that are draining.
+constexpr char kServiceConfig[] = R"({
+  "loadBalancingConfig": [{"round_robin": {}}],
+  "healthCheckConfig": {"serviceName": "tokendraw.v1.Sampler"}
+})";
+
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Credentials(const ClientTls& tls) {
+  if (tls.cert_path.empty() != tls.key_path.empty()) {
+    return absl::InvalidArgumentError("a TLS certificate and its key must be given together");
+  }
+  const bool has_files = !tls.ca_path.empty() || !tls.cert_path.empty();
+  if (!tls.enabled && !has_files && tls.server_name.empty()) return grpc::InsecureChannelCredentials();
+  for (const std::string& path : {tls.ca_path, tls.cert_path, tls.key_path}) {
+    if (!path.empty() && access(path.c_str(), R_OK) != 0) {
+      return absl::ErrnoToStatus(errno, absl::StrCat("cannot read the TLS file ", path));
+    }
+  }
+  grpc::experimental::TlsChannelCredentialsOptions options;
+  if (has_files) {
+    const auto provider = std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
+        tls.key_path, tls.cert_path, tls.ca_path, kTlsReloadSeconds);
+    TD_RETURN_IF_ERROR(Prefixed("the TLS files are not usable: ", provider->ValidateCredentials()));
+    options.set_certificate_provider(provider);
+  }
+  if (!tls.ca_path.empty()) options.watch_root_certs();
+  if (!tls.cert_path.empty()) options.watch_identity_key_cert_pairs();
+  return grpc::experimental::TlsCredentials(options);
+}
+
+grpc::ChannelArguments Arguments(const ClientOptions& options) {
+  grpc::ChannelArguments arguments;
+  arguments.SetServiceConfigJSON(kServiceConfig);
+  arguments.SetMaxReceiveMessageSize(-1);
+  // Otherwise channels to one address would share a connection.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // gRPC's own retries give up on large requests.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  // A peer that hangs must not hold on to the caller's logits for ever.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
+  if (!options.tls.server_name.empty()) arguments.SetSslTargetNameOverride(options.tls.server_name);
+  return arguments;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Channels>> Channels::Create(const ClientOptions& options) {
+  if (options.address.empty()) return BadField("address", "empty", "HOST:PORT or unix:PATH");
+  if (options.connections < 1 || options.connections > kMaxConnections) {
+    return BadField("connections", options.connections, "in [1, ", kMaxConnections, "]");
+  }
+  if (options.timeout <= absl::ZeroDuration()) return BadField("timeout", options.timeout, "positive");
+  TD_ASSIGN_OR_RETURN(const auto credentials, Credentials(options.tls));
+  auto self = std::make_unique<Channels>();
+  self->options_ = options;
+  for (int i = 0; i < options.connections; ++i) {
+    const auto channel = grpc::CreateCustomChannel(options.address, credentials, Arguments(options));
+    self->connections_.push_back({channel, v1::Sampler::NewStub(channel)});
+  }
+  return self;
+}
+
+absl::Status FromGrpc(const grpc::Status& status) {
+  // gRPC's own answer to a shortage of buffers is a reset, which passes like any overload.
+  const bool reset = status.error_code() == grpc::StatusCode::RESOURCE_EXHAUSTED &&
+                     status.error_message().find("RST_STREAM") != std::string::npos;
+  return {reset ? absl::StatusCode::kUnavailable : static_cast<absl::StatusCode>(status.error_code()),
+          status.error_message()};
+}
+
+absl::Duration Attempts::Pushback(const grpc::ClientContext& context) {
+  const auto& trailers = context.GetServerTrailingMetadata();
+  const auto found = trailers.find("grpc-retry-pushback-ms");
+  int milliseconds = 0;
+  const bool valid = found != trailers.end() &&
+                     absl::SimpleAtoi({found->second.data(), found->second.size()}, &milliseconds);
+  return absl::Milliseconds(valid ? milliseconds : 0);
+}
+
+absl::Status Attempts::AwaitConnection(grpc::Channel& channel) const {
+  const auto give_up = absl::ToChronoTime(std::min(deadline_, last_connected_ + options_->connect_timeout));
+  for (auto state = channel.GetState(/*try_to_connect=*/true);
+       state == GRPC_CHANNEL_IDLE || state == GRPC_CHANNEL_CONNECTING; state = channel.GetState(true)) {
+    if (!channel.WaitForStateChange(state, give_up)) {
+      return absl::UnavailableError(absl::StrCat(options_->address, ": no answer to connecting"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Attempts::Retry(const absl::Status& failure, grpc::Channel& channel,
+                             absl::Duration pushback) {
+  if (absl::IsDeadlineExceeded(failure)) return Prefixed(absl::StrCat(options_->address, ": "), failure);
+  // A server that stops cancels the calls that were on their way to it; this client never does.
+  if (!absl::IsUnavailable(failure) && !absl::IsCancelled(failure)) return failure;
+
+  thread_local absl::BitGen random;
+  const absl::Time now = absl::Now();
+  const bool connected = channel.GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_READY;
+  if (connected) last_connected_ = now;
+  const absl::Time resume = now + pushback + backoff_ * absl::Uniform(random, 0.5, 1.0);
+  backoff_ = std::min(2 * backoff_, absl::Seconds(1));
+  if (resume >= deadline_ || (!connected && now - last_connected_ >= options_->connect_timeout)) {
+    return absl::UnavailableError(absl::StrCat(options_->address, ": ", failure.message()));
+  }
+  if (connected) {
+    absl::SleepFor(resume - now);
+  } else {
+    // Unlike a sleep, this polls the sockets, and ends as soon as a server is back.
+    channel.WaitForConnected(absl::ToChronoTime(resume));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tokendraw

@@ -1,0 +1,75 @@
+// A client's connections, and the pacing of its retries.
+#ifndef CLIENT_CPP_CHANNELS_H_
+#define CLIENT_CPP_CHANNELS_H_
+
+#include <memory>
+#include <vector>
+
+
+#include "absl/status/statusor.h"
+#include "absl/time/clock.h"
+#include "client/cpp/client.h"
+#include "grpcpp/channel.h"
+#include "grpcpp/client_context.h"
+#include "kernels/status.h"
+#include "tokendraw/v1/sampler.grpc.pb.h"
+
+namespace tokendraw {
+
+struct Connection {
+  std::shared_ptr<grpc::Channel> channel;
+  std::unique_ptr<v1::Sampler::Stub> stub;
+};
+
+class Channels {
+ public:
+  static absl::StatusOr<std::unique_ptr<Channels>> Create(const ClientOptions& options);
+
+  const ClientOptions& options() const { return options_; }
+  const Connection& operator[](size_t index) const { return connections_[index]; }
+
+ private:
+  ClientOptions options_;
+  std::vector<Connection> connections_;
+};
+
+absl::Status FromGrpc(const grpc::Status& status);
+
+// The attempts at one call.
+class Attempts {
+ public:
+  explicit Attempts(const ClientOptions& options) : options_(&options) {}
+
+  absl::Time deadline() const { return deadline_; }
+
+  // OK, after a wait, if there should be another attempt; otherwise the error to report.
+  absl::Status Retry(const absl::Status& failure, grpc::Channel& channel, absl::Duration pushback);
+
+  // Calls attempt(context) until it succeeds or may not be retried.
+  template <typename Attempt>
+  absl::Status Run(grpc::Channel& channel, Attempt attempt) {
+    while (true) {
+      TD_RETURN_IF_ERROR(AwaitConnection(channel));
+      grpc::ClientContext context;
+      context.set_deadline(absl::ToChronoTime(deadline_));
+      const grpc::Status status = attempt(context);
+      if (status.ok()) return absl::OkStatus();
+      TD_RETURN_IF_ERROR(Retry(FromGrpc(status), channel, Pushback(context)));
+    }
+  }
+
+  // Waits for a connection, which a call would do for its whole deadline if the peer is silent.
+  absl::Status AwaitConnection(grpc::Channel& channel) const;
+
+ private:
+  static absl::Duration Pushback(const grpc::ClientContext& context);
+
+  const ClientOptions* options_;
+  absl::Time deadline_ = absl::Now() + options_->timeout;
+  absl::Time last_connected_ = absl::Now();
+  absl::Duration backoff_ = absl::Milliseconds(10);
+};
+
+}  // namespace tokendraw
+
+#endif  // CLIENT_CPP_CHANNELS_H_

@@ -1,0 +1,36 @@
+// Preparing requests so that neither a retry nor a split changes a token.
+#ifndef CLIENT_CPP_REQUESTS_H_
+#define CLIENT_CPP_REQUESTS_H_
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cpp/client.h"
+#include "tokendraw/v1/sampler.pb.h"
+
+namespace tokendraw {
+
+// Gives every unseeded entry a fresh seed.
+void ChooseSeeds(v1::SampleRequest& request);
+
+// Everything but the rows' bytes, whose number it returns.
+absl::StatusOr<size_t> DescribeLogits(const LogitsView& view, v1::Logits& logits);
+
+// A request for some of another's outputs.
+struct Part {
+  v1::SampleRequest request;
+  std::vector<int> outputs;
+};
+
+// At most `parts` runs of rows, each with the outputs that sample it. Empty if splitting does not
+// pay, or if the request is malformed, so that the server's message is about the whole.
+std::vector<Part> Split(const v1::SampleRequest& request, int parts, size_t min_part_bytes = 1 << 20);
+
+absl::StatusOr<v1::SampleResponse> Merge(const v1::SampleRequest& request, std::span<const Part> parts,
+                                         std::span<v1::SampleResponse> responses);
+
+}  // namespace tokendraw
+
+#endif  // CLIENT_CPP_REQUESTS_H_

@@ -1,0 +1,56 @@
+// A buffer that a server on this host reads directly, so that a call carries only a reference.
+//
+//   auto buffer = SharedBuffer::LeaseHost("/run/tokendraw/buffers.sock", bytes);
+//   decoder.WriteLogits((*buffer)->data());
+//   stream.Sample(**buffer, {.data = (*buffer)->data(), .dtype = ..., .vocab = ...}, request);
+//
+// Leave the logits alone until their reply has come. After a server restart the buffer is leased
+// again, at the same address and with the same contents. One thread at a time.
+#ifndef CLIENT_CPP_SHARED_BUFFER_H_
+#define CLIENT_CPP_SHARED_BUFFER_H_
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "client/cpp/client.h"
+#include "proto/unix_socket.h"
+#include "tokendraw/v1/lease.pb.h"
+
+namespace tokendraw {
+
+class SharedBuffer {
+ public:
+  // `socket_path` is the server's --shared_socket.
+  static absl::StatusOr<std::unique_ptr<SharedBuffer>> LeaseHost(std::string socket_path, size_t bytes);
+  // Offers the device allocation at `base`, which stays the caller's. See also cuda_buffer.h.
+  static absl::StatusOr<std::unique_ptr<SharedBuffer>> OfferDevice(std::string socket_path, void* base,
+                                                                   const v1::CudaBuffer& handles);
+  ~SharedBuffer();
+
+  std::byte* data() const { return data_; }
+  size_t size() const { return size_; }
+
+ private:
+  friend class Stream;
+
+  SharedBuffer(std::string socket_path, v1::LeaseRequest request, void* base);
+
+  // Leases again if the server has ended the lease. UNAVAILABLE while there is no server.
+  absl::Status Renew();
+  // Points `logits` at a view that lies in this buffer.
+  absl::Status Describe(const LogitsView& view, v1::Logits& logits) const;
+  absl::Status Map(const Descriptor& memfd);
+
+  const std::string socket_path_;
+  const v1::LeaseRequest request_;
+  std::byte* data_;
+  size_t size_ = 0;
+  Descriptor lease_;
+  std::string id_;
+};
+
+}  // namespace tokendraw
+
+#endif  // CLIENT_CPP_SHARED_BUFFER_H_

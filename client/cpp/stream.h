@@ -1,0 +1,72 @@
+// A decode loop's connection: cheaper than a call a step, with several steps in flight.
+//
+//   Stream stream(*client);
+//   const Stream::Step next = stream.Send(logits, request);
+//   ...
+//   auto reply = stream.Receive(next);
+//
+// A broken stream is opened again and its unanswered steps are sent again, with the same seeds.
+// A step fails alone. One thread at a time; the client outlives the stream.
+#ifndef CLIENT_CPP_STREAM_H_
+#define CLIENT_CPP_STREAM_H_
+
+#include <cstdint>
+#include <utility>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "client/cpp/channels.h"
+#include "client/cpp/client.h"
+#include "client/cpp/shared_buffer.h"
+
+namespace tokendraw {
+
+class Wire;
+
+class Stream {
+ public:
+  using Step = uint64_t;
+
+  explicit Stream(Client& client);
+  ~Stream();
+
+  // These start a step. The logits must stay as they are until it has been received.
+  Step Send(v1::SampleRequest request);
+  Step Send(const LogitsView& logits, v1::SampleRequest request);
+  Step Send(SharedBuffer& buffer, const LogitsView& logits, v1::SampleRequest request);
+
+  // Each step is received once, in any order.
+  absl::StatusOr<v1::SampleResponse> Receive(Step step);
+
+  template <typename... Arguments>
+  absl::StatusOr<v1::SampleResponse> Sample(Arguments&&... arguments) {
+    return Receive(Send(std::forward<Arguments>(arguments)...));
+  }
+
+ private:
+  struct Pending {
+    v1::SampleStreamRequest message;
+    SharedBuffer* buffer;
+    Attempts attempts;
+    bool sent = false;
+    std::optional<absl::StatusOr<v1::SampleResponse>> result;
+  };
+
+  Step Start(v1::SampleRequest request, SharedBuffer* buffer, const absl::Status& described);
+  void SendUnsent();
+  absl::Status Prepare(Pending& step);
+  void Accept(v1::SampleStreamResponse& reply);
+  void RetryOrFail(Pending& step, const absl::Status& failure, absl::Duration pushback = {});
+  void CloseWire();
+
+  const Channels& channels_;
+  std::map<Step, Pending> steps_;
+  Step next_step_ = 1;
+  std::unique_ptr<Wire> wire_;
+};
+
+}  // namespace tokendraw
+
+#endif  // CLIENT_CPP_STREAM_H_
