@@ -37,7 +37,7 @@ def freeze(server):
 
 
 @contextlib.contextmanager
-def scripted_server(failures, health=None):
+def scripted_server(failures, health=None, message="scripted"):
     """Fails each attempt with the next (code, pushback in ms), and then answers with token 0."""
     seen = SimpleNamespace(requests=[], times=[], headers=[], peers=set())
     script = iter(failures)
@@ -53,7 +53,7 @@ def scripted_server(failures, health=None):
         failure, response = attempt(request, context)
         if failure:
             context.set_trailing_metadata([("grpc-retry-pushback-ms", str(failure[1]))])
-            context.abort(failure[0], "scripted")
+            context.abort(failure[0], message)
         return response.SerializeToString()
 
     def stream(steps, context):
@@ -62,7 +62,7 @@ def scripted_server(failures, health=None):
             reply = pb.SampleStreamResponse(id=step.id, response=response)
             if failure:
                 reply.failure.code, reply.failure.retry_after_ms = failure[0].value[0], failure[1]
-                reply.failure.message = "scripted"
+                reply.failure.message = message
             yield reply.SerializeToString()
 
     def watch(_request, _context):
@@ -126,6 +126,17 @@ def test_other_failures_are_final(way):
         sample(LOGITS[0])
     assert caught.value.code is grpc.StatusCode.RESOURCE_EXHAUSTED
     assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("way", ["blocking-unary", "asyncio-unary"])
+def test_a_reset_for_want_of_buffers_is_retried(way):
+    reset = "Stream removed (RST_STREAM (Received RST_STREAM with error code 11))"
+    with (
+        scripted_server([(grpc.StatusCode.RESOURCE_EXHAUSTED, 0)], message=reset) as server,
+        open_sampler(way, server) as sample,
+    ):
+        assert sample(LOGITS[0]).token_ids.tolist() == [0]
+    assert len(server.requests) == 2
 
 
 def test_parts_travel_over_separate_connections_and_are_retried_alone():

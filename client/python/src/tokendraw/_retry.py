@@ -37,7 +37,11 @@ class AttemptError(Exception):
         for key, value in error.trailing_metadata() or ():
             if key == "grpc-retry-pushback-ms":
                 pushback = int(value) / 1000 if value.isdigit() else -1
-        return cls(error.code(), error.details() or "", pushback)
+        code, message = error.code(), error.details() or ""
+        if code is StatusCode.RESOURCE_EXHAUSTED and "RST_STREAM" in message:
+            # The server's gRPC is short of buffers; the request is past no limit.
+            return cls(StatusCode.UNAVAILABLE, message, 0)
+        return cls(code, message, pushback)
 
     @classmethod
     def from_failure(cls, failure: pb.Failure) -> AttemptError:
