@@ -232,7 +232,7 @@ def logprobs_cut_among_ties(top_n):
 
 @case()
 def logprobs_that_round_alike():
-    """Unequal logits are no tie, even if float32 gives them one log-probability."""
+    """The greatest logits are listed, even if float32 gives others the same log-probability."""
     rows = [np.arange(2000) * 1e-8]
     return request_of(rows, {"seed": 1}, output=logprobs(pb.LOGPROB_KIND_RAW, 8))
 

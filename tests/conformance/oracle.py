@@ -170,8 +170,10 @@ class Output:
         assert list(reported.ranks) == [1 + (logits > logits[token]).sum() for token in tokens]
         likeliest = np.argsort(-logits, kind="stable")[: wanted.top_n]
         likeliest = likeliest[np.isfinite(exact[likeliest])]
-        assert_array_equal(_ids(reported.top_token_ids), likeliest)
-        assert_scores(reported.top, likeliest)
+        listed = _ids(reported.top_token_ids)
+        assert_array_equal(np.sort(listed), np.sort(likeliest))
+        assert_scores(reported.top, listed)
+        assert_array_equal(np.lexsort([listed, -np.array(reported.top)]), np.arange(len(listed)))
 
 
 @np.errstate(all="ignore")

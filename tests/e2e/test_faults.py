@@ -68,8 +68,9 @@ def test_a_lone_call_is_told_the_cause(fault):
         assert server.process.wait(20) == 1
 
 
-def test_a_server_that_cannot_warm_up_is_never_ready():
-    server = faulty("error", 0)
+@pytest.mark.parametrize("fault", CAUSES)
+def test_a_server_that_cannot_warm_up_is_never_ready(fault):
+    server = faulty(fault, 0)
     with pytest.raises(RuntimeError, match="did not become ready"), server:
         pass
     assert server.process.returncode == 1

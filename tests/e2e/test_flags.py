@@ -55,7 +55,7 @@ def test_the_version(cpu):
         ("--log_format=xml", "--log_format is xml"),
         ("--log_level=loud", "--log_level is loud"),
         ("--shared_uids=alice", "alice"),
-        ("--shared_socket=" + "x" * 200, "--shared_socket"),
+        ("--shared_socket=" + "x" * 200, "must be shorter"),
         ("--listen=", "--listen is empty"),
         ("--tls_cert=cert.pem", "--tls_key"),
         ("--tls_client_ca=ca.pem", "--tls_cert"),

@@ -79,7 +79,7 @@ def test_calls_are_counted_and_timed(server, connection, backend):
     for method in ("sample", "stream"):
         assert moved("calls_total", method=method, code="OK") == 2
         assert moved("calls_total", method=method, code="INVALID_ARGUMENT") == 1
-        assert moved("call_duration_seconds_count", method=method) == 3
+        assert moved("call_duration_seconds_count", method=method) == 2  # the admitted ones
     for stage in ("queue", "pack", "transfer", "kernel"):
         assert moved("stage_duration_seconds_count", stage=stage) == 4
     for stage in ["pack", "kernel"] + ["transfer"] * (backend == "cuda"):

@@ -151,8 +151,8 @@ def test_logits_rewritten_during_calls(connection, buffer):
             for output, token in enumerate(response.token_ids):
                 assert token == -1 if output in failed else 0 <= token < vocab
             for reported in response.details:
-                ids = [*reported.kept.token_ids, *reported.logprobs.top_token_ids]
-                assert all(0 <= token < vocab for token in ids)
+                assert not [token for token in reported.kept.token_ids if not 0 <= token < vocab]
+                assert not [top for top in reported.logprobs.top_token_ids if not 0 <= top < vocab]
     assert rewrites >= len(contents)
 
 

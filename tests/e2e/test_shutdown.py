@@ -1,4 +1,6 @@
+import contextlib
 import signal
+import socket
 import time
 
 import pytest
@@ -83,3 +85,16 @@ def test_callers_that_never_finish_cannot_prevent_the_exit(flags, seconds):
         for unfinished in [silent, call] if flags else [silent]:
             with fails(StatusCode.UNAVAILABLE):
                 unfinished.result()
+
+
+def test_connections_in_their_handshake_do_not_spoil_the_exit():
+    """gRPC's own shutdown races with them, so this takes several tries."""
+    for _ in range(10):
+        with Server() as server, contextlib.ExitStack() as stack:
+            for _ in range(5):
+                silent = stack.enter_context(
+                    socket.create_connection(tuple(server.address.split(":")), 10)
+                )
+                assert silent.recv(1)  # the server's settings
+            server.process.terminate()
+            assert server.process.wait(10) == 0

@@ -14,7 +14,7 @@ def host_memory(server, field):
 
 
 def allowed_growth(workers, slot_bytes, max_pending_bytes, max_request_bytes):
-    """The bound of docs/operations.md."""
+    """The bound of docs/operations.md, without the requests that arrive unannounced."""
     return (2 * workers * slot_bytes + 3 * max_pending_bytes + 2 * max_request_bytes) / MIB + 64
 
 

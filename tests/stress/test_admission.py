@@ -1,5 +1,6 @@
 """Callers that are greedy, slow or gone cost the others little."""
 
+import collections
 import contextlib
 import statistics
 import time
@@ -8,7 +9,7 @@ import grpc
 import pytest
 from grpc import StatusCode
 
-from tests.e2e.wire import MIB, Connection, announce, fails, pushback_ms, response_of
+from tests.e2e.wire import CODES, MIB, Connection, announce, fails, pushback_ms, response_of
 from tests.e2e.work import (
     MAX_VOCAB,
     Work,
@@ -79,19 +80,18 @@ def test_abandoned_calls_are_dropped(server, connection, ending):
 
 def test_a_step_that_expires_before_its_turn_costs_no_launch():
     with Server("--workers=1") as server, Connection(server.address) as connection:
-        # A turn is at least one output, and this one takes far longer than 1 ms.
-        blocker = Work(1, MAX_VOCAB, output={"logprobs": {"top_n": MAX_VOCAB}}).request
+        # A turn is at least one output, and each of these takes far longer than 1 ms.
+        blocker = Work(4, MAX_VOCAB, output={"logprobs": {"top_n": MAX_VOCAB}})
         stream, before = connection.stream(), server.metric("tokendraw_batch_rows_sum")
         with until_accepted(server):
-            stream.send(0, blocker)
-            for step in range(1, 9):
-                stream.send(step, Work(1).request, timeout_ms=1)
-        replies = stream.receive(9)
-        for step in range(1, 9):
-            with fails(StatusCode.DEADLINE_EXCEEDED):
-                response_of(replies[step])
+            call = connection.start(blocker.request)
+        for step in range(8):
+            stream.send(step, Work(1).request, timeout_ms=1)
+        codes = collections.Counter(CODES[r.failure.code] for r in stream.receive(8).values())
+        blocker.check(call.result())
         wait_until_idle(server)
-        assert server.metric("tokendraw_batch_rows_sum") == before + 1
+        assert codes[StatusCode.DEADLINE_EXCEEDED] == 8 - codes[StatusCode.OK] > 0
+        assert server.metric("tokendraw_batch_rows_sum") == before + 4 + codes[StatusCode.OK]
 
 
 def wait_until_stuck(server):
@@ -166,6 +166,23 @@ def test_a_call_that_never_sends_loses_its_place():
             caller.start_without_sending(announce(MIB)).result(timeout=35)
         wait_until_idle(server)
         Work().run(caller)
+
+
+@pytest.mark.long
+def test_a_stream_that_never_reads_loses_its_place():
+    with (
+        Server("--max_calls=1") as server,
+        Connection(server.address, options=SMALL_WINDOW) as deaf,
+    ):
+        stream = deaf.stream()
+        for step in range(40):
+            stream.send(step, wordy_work(1).request)
+        wait_until_stuck(server)
+        assert server.metric("tokendraw_pending_bytes") > 0
+        wait_until(lambda: server.metric("tokendraw_pending_bytes") == 0, 35)
+        wait_until_idle(server)
+        with Connection(server.address) as other:
+            Work().run(other)
 
 
 def test_connections_are_bounded():
