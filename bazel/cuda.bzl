@@ -2,6 +2,8 @@
 
 load("@conda//:env.bzl", "PREFIX")
 load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 
 def _cuda_object_impl(ctx):
     context = cc_common.merge_compilation_contexts(

@@ -1,6 +1,7 @@
 """Runs clang-tidy as an aspect, so that Bazel's cache skips the files that did not change."""
 
 load("@conda//:env.bzl", "PREFIX")
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 
 def _tidy_impl(target, ctx):
     if CcInfo not in target:

@@ -9,19 +9,19 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 
-#define TD_RETURN_IF_ERROR(expression)                              \
-  do {                                                              \
-    if (absl::Status td_status = (expression); !td_status.ok()) {   \
-      return td_status;                                             \
-    }                                                               \
+#define TD_RETURN_IF_ERROR(expression)                            \
+  do {                                                            \
+    if (absl::Status td_status = (expression); !td_status.ok()) { \
+      return td_status;                                           \
+    }                                                             \
   } while (false)
 
 #define TD_JOIN_EXPANDED(a, b) a##b
 #define TD_JOIN(a, b) TD_JOIN_EXPANDED(a, b)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
-#define TD_ASSIGN_OR_RETURN(target, expression)                                     \
-  auto TD_JOIN(td_result, __LINE__) = (expression);                                 \
+#define TD_ASSIGN_OR_RETURN(target, expression)                                         \
+  auto TD_JOIN(td_result, __LINE__) = (expression);                                     \
   if (!TD_JOIN(td_result, __LINE__).ok()) return TD_JOIN(td_result, __LINE__).status(); \
   target = *std::move(TD_JOIN(td_result, __LINE__))
 // NOLINTEND(bugprone-macro-parentheses)

@@ -40,7 +40,8 @@ class UnixAddress {
   static absl::StatusOr<UnixAddress> Of(const std::string& path) {
     UnixAddress self;
     if (path.size() >= sizeof(self.address_.sun_path)) {
-      return BadField("the socket's path", path, "shorter than ", sizeof(self.address_.sun_path), " bytes");
+      return BadField("the socket's path", path, "shorter than ", sizeof(self.address_.sun_path),
+                      " bytes");
     }
     path.copy(self.address_.sun_path, path.size());
     return self;
@@ -57,7 +58,7 @@ class UnixAddress {
   }
 
   bool IsAbandonedSocket() const {
-    struct stat file {};
+    struct stat file{};
     const Descriptor probe(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     return lstat(address_.sun_path, &file) == 0 && S_ISSOCK(file.st_mode) &&
            connect(probe.get(), get(), size()) != 0 && errno == ECONNREFUSED;

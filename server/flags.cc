@@ -135,7 +135,9 @@ absl::StatusOr<std::vector<uid_t>> AllowedUsers() {
 
 absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
   absl::FlagsUsageConfig config;
-  config.contains_help_flags = [](std::string_view file) { return file.ends_with("server/flags.cc"); };
+  config.contains_help_flags = [](std::string_view file) {
+    return file.ends_with("server/flags.cc");
+  };
   config.version_string = [] { return absl::StrCat("tokendraw-server ", kVersion, "\n"); };
   absl::SetFlagsUsageConfig(config);
   absl::SetProgramUsageMessage(
@@ -159,7 +161,8 @@ absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
                       GetFlag(FLAGS_tls_reload)},
               .limits = limits,
               // A last resort, far past admission: at its quota gRPC resets every caller's calls.
-              .transport_bytes = 2 * (GetFlag(FLAGS_max_pending_bytes) + limits.max_request_bytes) + (2U << 30),
+              .transport_bytes =
+                  2 * (GetFlag(FLAGS_max_pending_bytes) + limits.max_request_bytes) + (2U << 30),
               .max_calls = GetFlag(FLAGS_max_calls),
               .max_connections = GetFlag(FLAGS_max_connections),
               .max_connection_age = GetFlag(FLAGS_max_connection_age)},

@@ -27,8 +27,8 @@ class LineFormatter final : public spdlog::formatter {
   explicit LineFormatter(bool json) : json_(json) {}
 
   void format(const spdlog::details::log_msg& entry, spdlog::memory_buf_t& out) override {
-    const std::string time = absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::FromChrono(entry.time),
-                                              absl::UTCTimeZone());
+    const std::string time =
+        absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::FromChrono(entry.time), absl::UTCTimeZone());
     const auto name = spdlog::level::to_string_view(entry.level);
     const std::string_view level(name.data(), name.size());
     const std::string_view message(entry.payload.data(), entry.payload.size());

@@ -26,6 +26,13 @@ sigset_t StopSignals() {
   return signals;
 }
 
+// Without destructors: a dead CUDA context or a stuck worker cannot be cleaned up, and gRPC's
+// Shutdown can crash on a connection that is still in its handshake.
+[[noreturn]] void Exit(int status) {
+  absl::SleepFor(absl::Milliseconds(250));  // for the last answers to arrive
+  std::_Exit(status);
+}
+
 // The main thread's part once the server runs: it watches over the others.
 class Supervisor {
  public:
@@ -51,13 +58,11 @@ class Supervisor {
   }
 
  private:
-  // A dead CUDA context or a stuck thread cannot be cleaned up, only left behind.
   [[noreturn]] void Die(const absl::Status& fault) {
     spdlog::error("{}; exiting for a restart", fault.message());
     SetReady(false);
     rpc_.calls().Drain();
-    absl::SleepFor(absl::Milliseconds(250));  // for the failed calls' answers to leave
-    std::_Exit(1);
+    Exit(1);
   }
 
   const Dispatcher::Parts& parts_;
@@ -76,6 +81,7 @@ absl::Status WarmUp(Scheduler& scheduler) {
   return warm.get();
 }
 
+// Returns only if the server cannot start.
 absl::Status Run(ServerOptions options, const WrapBackend& wrap) {
   TD_ASSIGN_OR_RETURN(const ChosenBackend chosen, ChooseBackend(options.backend));
   const std::unique_ptr<Backend> wrapped = wrap ? wrap(*chosen.backend) : nullptr;
@@ -85,7 +91,8 @@ absl::Status Run(ServerOptions options, const WrapBackend& wrap) {
                chosen.why);
   int& workers = options.scheduler.workers;
   if (workers == 0) workers = traits.default_workers;
-  if (options.max_pending.work == 0) options.max_pending.work = workers * traits.default_pending_work;
+  if (options.max_pending.work == 0)
+    options.max_pending.work = workers * traits.default_pending_work;
 
   Metrics metrics(traits.name, workers, options.max_pending.bytes);
   if (!options.metrics_address.empty()) {
@@ -101,7 +108,7 @@ absl::Status Run(ServerOptions options, const WrapBackend& wrap) {
   if (!options.leases.path.empty()) {
     TD_ASSIGN_OR_RETURN(leases, LeaseServer::Start(options.leases, regions));
   }
-  const Dispatcher::Parts parts{options.rpc.limits, admission,  *scheduler, write_waiter,
+  const Dispatcher::Parts parts{options.rpc.limits,          admission, *scheduler, write_waiter,
                                 leases ? &regions : nullptr, metrics};
   const Dispatcher dispatcher(parts);
   TD_ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start(options.rpc, traits, dispatcher));
@@ -117,11 +124,10 @@ absl::Status Run(ServerOptions options, const WrapBackend& wrap) {
   rpc->calls().Drain();
   supervisor.Watch(options.drain_timeout, [&] { return rpc->calls().empty(); });
   scheduler->Stop(absl::UnavailableError("the server is shutting down; retry"));
+  leases.reset();
+  rpc->RemoveSockets();
   spdlog::info("stopped");
-  if (rpc->calls().empty()) return absl::OkStatus();
-  // What outlasted the drain may be a stuck worker, which could not be joined.
-  absl::SleepFor(absl::Milliseconds(250));
-  std::_Exit(0);
+  Exit(0);
 }
 
 }  // namespace
@@ -141,7 +147,6 @@ int Serve(int argc, char** argv, const WrapBackend& wrap) {
     return 2;
   }
   status = Run(*options, wrap);
-  if (status.ok()) return 0;
   spdlog::error("{}", status.message());
   return absl::IsInvalidArgument(status) ? 2 : 1;
 }

@@ -12,7 +12,7 @@
 #include "grpcpp/security/tls_credentials_options.h"
 #include "kernels/status.h"
 
-namespace tokendraw {
+namespace tokendraw::internal {
 namespace {
 
 constexpr int kMaxConnections = 64;
@@ -29,7 +29,8 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Credentials(const Clie
     return absl::InvalidArgumentError("a TLS certificate and its key must be given together");
   }
   const bool has_files = !tls.ca_path.empty() || !tls.cert_path.empty();
-  if (!tls.enabled && !has_files && tls.server_name.empty()) return grpc::InsecureChannelCredentials();
+  if (!tls.enabled && !has_files && tls.server_name.empty())
+    return grpc::InsecureChannelCredentials();
   for (const std::string& path : {tls.ca_path, tls.cert_path, tls.key_path}) {
     if (!path.empty() && access(path.c_str(), R_OK) != 0) {
       return absl::ErrnoToStatus(errno, absl::StrCat("cannot read the TLS file ", path));
@@ -72,23 +73,35 @@ absl::StatusOr<std::unique_ptr<Channels>> Channels::Create(const ClientOptions& 
   if (options.connections < 1 || options.connections > kMaxConnections) {
     return BadField("connections", options.connections, "in [1, ", kMaxConnections, "]");
   }
-  if (options.timeout <= absl::ZeroDuration()) return BadField("timeout", options.timeout, "positive");
+  if (options.timeout <= absl::ZeroDuration())
+    return BadField("timeout", options.timeout, "positive");
   TD_ASSIGN_OR_RETURN(const auto credentials, Credentials(options.tls));
   auto self = std::make_unique<Channels>();
   self->options_ = options;
   for (int i = 0; i < options.connections; ++i) {
-    const auto channel = grpc::CreateCustomChannel(options.address, credentials, Arguments(options));
+    const auto channel =
+        grpc::CreateCustomChannel(options.address, credentials, Arguments(options));
     self->connections_.push_back({channel, v1::Sampler::NewStub(channel)});
   }
   return self;
+}
+
+void Channels::Await(const std::future<void>& returned) const {
+  constexpr auto kMoment = std::chrono::milliseconds(1);
+  for (size_t i = 0; returned.wait_for(kMoment) != std::future_status::ready; ++i) {
+    // Only a waiting thread polls the sockets.
+    grpc::Channel& channel = *connections_[i % connections_.size()].channel;
+    channel.WaitForStateChange(channel.GetState(false), std::chrono::system_clock::now() + kMoment);
+  }
 }
 
 absl::Status FromGrpc(const grpc::Status& status) {
   // gRPC's own answer to a shortage of buffers is a reset, which passes like any overload.
   const bool reset = status.error_code() == grpc::StatusCode::RESOURCE_EXHAUSTED &&
                      status.error_message().find("RST_STREAM") != std::string::npos;
-  return {reset ? absl::StatusCode::kUnavailable : static_cast<absl::StatusCode>(status.error_code()),
-          status.error_message()};
+  return {
+      reset ? absl::StatusCode::kUnavailable : static_cast<absl::StatusCode>(status.error_code()),
+      status.error_message()};
 }
 
 absl::Duration Attempts::Pushback(const grpc::ClientContext& context) {
@@ -100,30 +113,34 @@ absl::Duration Attempts::Pushback(const grpc::ClientContext& context) {
   return absl::Milliseconds(valid ? milliseconds : 0);
 }
 
-absl::Status Attempts::AwaitConnection(grpc::Channel& channel) const {
-  const auto give_up = absl::ToChronoTime(std::min(deadline_, last_connected_ + options_->connect_timeout));
+absl::Status Attempts::AwaitConnection(grpc::Channel& channel) {
   for (auto state = channel.GetState(/*try_to_connect=*/true);
-       state == GRPC_CHANNEL_IDLE || state == GRPC_CHANNEL_CONNECTING; state = channel.GetState(true)) {
-    if (!channel.WaitForStateChange(state, give_up)) {
+       state == GRPC_CHANNEL_IDLE || state == GRPC_CHANNEL_CONNECTING;
+       state = channel.GetState(true)) {
+    unreachable_since_ = std::min(unreachable_since_, absl::Now());
+    const absl::Time give_up = std::min(deadline_, unreachable_since_ + options_->connect_timeout);
+    if (!channel.WaitForStateChange(state, absl::ToChronoTime(give_up))) {
       return absl::UnavailableError(absl::StrCat(options_->address, ": no answer to connecting"));
     }
   }
+  if (channel.GetState(false) == GRPC_CHANNEL_READY) unreachable_since_ = absl::InfiniteFuture();
   return absl::OkStatus();
 }
 
 absl::Status Attempts::Retry(const absl::Status& failure, grpc::Channel& channel,
                              absl::Duration pushback) {
-  if (absl::IsDeadlineExceeded(failure)) return Prefixed(absl::StrCat(options_->address, ": "), failure);
+  if (absl::IsDeadlineExceeded(failure))
+    return Prefixed(absl::StrCat(options_->address, ": "), failure);
   // A server that stops cancels the calls that were on their way to it; this client never does.
   if (!absl::IsUnavailable(failure) && !absl::IsCancelled(failure)) return failure;
 
   thread_local absl::BitGen random;
   const absl::Time now = absl::Now();
   const bool connected = channel.GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_READY;
-  if (connected) last_connected_ = now;
+  unreachable_since_ = connected ? absl::InfiniteFuture() : std::min(unreachable_since_, now);
   const absl::Time resume = now + pushback + backoff_ * absl::Uniform(random, 0.5, 1.0);
   backoff_ = std::min(2 * backoff_, absl::Seconds(1));
-  if (resume >= deadline_ || (!connected && now - last_connected_ >= options_->connect_timeout)) {
+  if (resume >= deadline_ || now - unreachable_since_ >= options_->connect_timeout) {
     return absl::UnavailableError(absl::StrCat(options_->address, ": ", failure.message()));
   }
   if (connected) {
@@ -135,4 +152,4 @@ absl::Status Attempts::Retry(const absl::Status& failure, grpc::Channel& channel
   return absl::OkStatus();
 }
 
-}  // namespace tokendraw
+}  // namespace tokendraw::internal

@@ -2,9 +2,9 @@
 #ifndef CLIENT_CPP_CHANNELS_H_
 #define CLIENT_CPP_CHANNELS_H_
 
+#include <future>
 #include <memory>
 #include <vector>
-
 
 #include "absl/status/statusor.h"
 #include "absl/time/clock.h"
@@ -14,7 +14,7 @@
 #include "kernels/status.h"
 #include "tokendraw/v1/sampler.grpc.pb.h"
 
-namespace tokendraw {
+namespace tokendraw::internal {
 
 struct Connection {
   std::shared_ptr<grpc::Channel> channel;
@@ -27,6 +27,9 @@ class Channels {
 
   const ClientOptions& options() const { return options_; }
   const Connection& operator[](size_t index) const { return connections_[index]; }
+
+  // Waits for lent memory to come back: a call that ended early may still be writing.
+  void Await(const std::future<void>& returned) const;
 
  private:
   ClientOptions options_;
@@ -59,17 +62,17 @@ class Attempts {
   }
 
   // Waits for a connection, which a call would do for its whole deadline if the peer is silent.
-  absl::Status AwaitConnection(grpc::Channel& channel) const;
+  absl::Status AwaitConnection(grpc::Channel& channel);
 
  private:
   static absl::Duration Pushback(const grpc::ClientContext& context);
 
   const ClientOptions* options_;
   absl::Time deadline_ = absl::Now() + options_->timeout;
-  absl::Time last_connected_ = absl::Now();
+  absl::Time unreachable_since_ = absl::InfiniteFuture();
   absl::Duration backoff_ = absl::Milliseconds(10);
 };
 
-}  // namespace tokendraw
+}  // namespace tokendraw::internal
 
 #endif  // CLIENT_CPP_CHANNELS_H_

@@ -4,19 +4,22 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/cord.h"
 #include "client/cpp/channels.h"
 #include "client/cpp/requests.h"
 #include "grpc/health/v1/health.grpc.pb.h"
 
 namespace tokendraw {
+
+using namespace internal;
+
 namespace {
 
 absl::Status Send(const Connection& connection, Attempts attempts, const v1::SampleRequest& request,
                   v1::SampleResponse& response) {
   const size_t bytes = request.ByteSizeLong();
   if (bytes > INT32_MAX) {
-    return absl::ResourceExhaustedError(absl::StrCat("a request of ", bytes, " bytes is too large for gRPC"));
+    return absl::ResourceExhaustedError(
+        absl::StrCat("a request of ", bytes, " bytes is too large for gRPC"));
   }
   return attempts.Run(*connection.channel, [&](grpc::ClientContext& context) {
     // A small request is on its way before a refusal could stop it.
@@ -30,24 +33,17 @@ absl::Status Send(const Connection& connection, Attempts attempts, const v1::Sam
 Client::Client(std::unique_ptr<Channels> channels) : channels_(std::move(channels)) {}
 Client::~Client() = default;
 
-absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const ClientOptions& options) {
+absl::StatusOr<std::unique_ptr<Client>> Client::Create(const ClientOptions& options) {
   TD_ASSIGN_OR_RETURN(auto channels, Channels::Create(options));
   return std::unique_ptr<Client>(new Client(std::move(channels)));
 }
 
-absl::StatusOr<v1::SampleResponse> Client::Sample(const LogitsView& logits, v1::SampleRequest request) {
+absl::StatusOr<v1::SampleResponse> Client::Sample(const LogitsView& logits,
+                                                  v1::SampleRequest request) {
   TD_ASSIGN_OR_RETURN(const size_t bytes, DescribeLogits(logits, *request.mutable_logits()));
-  std::promise<void> release;
-  const std::future<void> released = release.get_future();
-  request.mutable_logits()->set_data(absl::MakeCordFromExternal(
-      {static_cast<const char*>(logits.data), bytes},
-      [release = std::move(release)]() mutable { release.set_value(); }));
+  const std::future<void> returned = Lend(logits.data, bytes, *request.mutable_logits());
   auto response = Sample(std::move(request));
-  // A call that was refused early may still be writing. Asking for a state polls the sockets.
-  for (int i = 0; released.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready; ++i) {
-    grpc::Channel& channel = *(*channels_)[i % channels_->options().connections].channel;
-    channel.WaitForStateChange(channel.GetState(false), absl::ToChronoTime(absl::Now() + absl::Milliseconds(1)));
-  }
+  channels_->Await(returned);
   return response;
 }
 
@@ -60,9 +56,12 @@ absl::StatusOr<v1::SampleResponse> Client::Sample(v1::SampleRequest request) {
   const std::vector<Part> parts = Split(whole, channels.options().connections);
   if (!parts.empty()) {
     std::vector<v1::SampleResponse> responses(parts.size());
-    const auto send = [&](size_t i) { return Send(channels[i], attempts, parts[i].request, responses[i]); };
+    const auto send = [&](size_t i) {
+      return Send(channels[i], attempts, parts[i].request, responses[i]);
+    };
     std::vector<std::future<absl::Status>> others;
-    for (size_t i = 1; i < parts.size(); ++i) others.push_back(std::async(std::launch::async, send, i));
+    for (size_t i = 1; i < parts.size(); ++i)
+      others.push_back(std::async(std::launch::async, send, i));
     absl::Status status = send(0);
     for (auto& other : others) status.Update(other.get());
     if (status.ok()) return Merge(whole, parts, responses);
@@ -77,21 +76,23 @@ absl::StatusOr<v1::SampleResponse> Client::Sample(v1::SampleRequest request) {
 absl::StatusOr<v1::GetInfoResponse> Client::GetInfo() {
   const Connection& connection = (*channels_)[0];
   v1::GetInfoResponse info;
-  TD_RETURN_IF_ERROR(Attempts(channels_->options()).Run(*connection.channel, [&](grpc::ClientContext& context) {
-    return connection.stub->GetInfo(&context, {}, &info);
-  }));
+  TD_RETURN_IF_ERROR(
+      Attempts(channels_->options()).Run(*connection.channel, [&](grpc::ClientContext& context) {
+        return connection.stub->GetInfo(&context, {}, &info);
+      }));
   return info;
 }
 
 absl::Status Client::CheckHealth() {
   using grpc::health::v1::HealthCheckResponse;
   const std::shared_ptr<grpc::Channel>& channel = (*channels_)[0].channel;
-  const Attempts attempts(channels_->options());
+  Attempts attempts(channels_->options());
   TD_RETURN_IF_ERROR(attempts.AwaitConnection(*channel));
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(attempts.deadline()));
   HealthCheckResponse response;
-  absl::Status status = FromGrpc(grpc::health::v1::Health::NewStub(channel)->Check(&context, {}, &response));
+  absl::Status status =
+      FromGrpc(grpc::health::v1::Health::NewStub(channel)->Check(&context, {}, &response));
   if (status.ok() && response.status() != HealthCheckResponse::SERVING) {
     status = absl::UnavailableError(HealthCheckResponse::ServingStatus_Name(response.status()));
   }

@@ -1,6 +1,6 @@
 // The C++ client. Requests and replies are the messages of sampler.proto.
 //
-//   auto client = tokendraw::Client::Connect({.address = "localhost:50051"});
+//   auto client = tokendraw::Client::Create({.address = "localhost:50051"});
 //   v1::SampleRequest request;
 //   request.add_params()->set_top_k(50);
 //   auto reply = (*client)->Sample({.data = logits, .dtype = v1::DTYPE_BF16, .rows = 8,
@@ -25,7 +25,7 @@ namespace tokendraw {
 // PEM files. The client's certificate and key are read again as they change.
 struct ClientTls {
   bool enabled = false;  // implied by any of the others
-  std::string ca_path;  // empty for the system's authorities
+  std::string ca_path;   // empty for the system's authorities
   std::string cert_path;
   std::string key_path;
   std::string server_name;  // if not the address's host
@@ -53,12 +53,14 @@ struct LogitsView {
   bool probabilities = false;
 };
 
+namespace internal {
 class Channels;
+}
 
 class Client {
  public:
   // Connects lazily, so only bad options fail here.
-  static absl::StatusOr<std::unique_ptr<Client>> Connect(const ClientOptions& options);
+  static absl::StatusOr<std::unique_ptr<Client>> Create(const ClientOptions& options);
   ~Client();
 
   // Returns only once gRPC has let go of the memory. `request.logits` is ignored.
@@ -72,9 +74,9 @@ class Client {
  private:
   friend class Stream;
 
-  explicit Client(std::unique_ptr<Channels> channels);
+  explicit Client(std::unique_ptr<internal::Channels> channels);
 
-  const std::unique_ptr<Channels> channels_;
+  const std::unique_ptr<internal::Channels> channels_;
 };
 
 }  // namespace tokendraw

@@ -13,10 +13,12 @@ std::string_view BytesOf(const Handle& handle) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<CudaBuffer>> CudaBuffer::Allocate(std::string socket_path, size_t bytes) {
+absl::StatusOr<std::unique_ptr<CudaBuffer>> CudaBuffer::Allocate(std::string socket_path,
+                                                                 size_t bytes) {
   auto self = std::make_unique<CudaBuffer>();
   TD_ASSIGN_OR_RETURN(self->memory_, cuda::AllocateDevice(bytes));
-  TD_ASSIGN_OR_RETURN(self->written_, cuda::CreateEvent(cudaEventInterprocess | cudaEventDisableTiming));
+  TD_ASSIGN_OR_RETURN(self->written_,
+                      cuda::CreateEvent(cudaEventInterprocess | cudaEventDisableTiming));
   int device = 0;
   cudaDeviceProp properties{};
   cudaIpcMemHandle_t memory{};
@@ -29,7 +31,8 @@ absl::StatusOr<std::unique_ptr<CudaBuffer>> CudaBuffer::Allocate(std::string soc
   handles.set_memory_handle(BytesOf(memory));
   handles.set_event_handle(BytesOf(event));
   handles.set_device_uuid(BytesOf(properties.uuid));
-  TD_ASSIGN_OR_RETURN(self->shared_, SharedBuffer::OfferDevice(std::move(socket_path), self->memory_.get(), handles));
+  TD_ASSIGN_OR_RETURN(self->shared_, SharedBuffer::OfferDevice(std::move(socket_path),
+                                                               self->memory_.get(), handles));
   return self;
 }
 

@@ -22,7 +22,8 @@ namespace tokendraw {
 class CudaBuffer {
  public:
   // On the current device.
-  static absl::StatusOr<std::unique_ptr<CudaBuffer>> Allocate(std::string socket_path, size_t bytes);
+  static absl::StatusOr<std::unique_ptr<CudaBuffer>> Allocate(std::string socket_path,
+                                                              size_t bytes);
 
   SharedBuffer& shared() { return *shared_; }
   // Later calls read the logits as they are once the stream's work so far is done.

@@ -7,7 +7,7 @@
 #include "absl/random/random.h"
 #include "kernels/status.h"
 
-namespace tokendraw {
+namespace tokendraw::internal {
 namespace {
 
 size_t ElementSize(v1::Dtype dtype) {
@@ -39,7 +39,8 @@ bool WellShaped(const v1::SampleRequest& request) {
   return logits.rows() > 0 && logits.vocab() > 0 && Stride(logits) >= logits.vocab() &&
          logits.values().empty() && !logits.has_shared() &&
          logits.data().size() >= Extent(logits, logits.rows()) &&
-         logits.data().size() <= absl::uint128(logits.rows()) * Stride(logits) * ElementSize(logits.dtype()) &&
+         logits.data().size() <=
+             absl::uint128(logits.rows()) * Stride(logits) * ElementSize(logits.dtype()) &&
          (request.params_size() == 1 || request.params_size() == outputs) &&
          std::ranges::all_of(request.indices(), is_row) &&
          (mask_rows == 1 || (mask_rows == outputs && request.mask().data().size() % outputs == 0));
@@ -47,7 +48,8 @@ bool WellShaped(const v1::SampleRequest& request) {
 
 void CopyParams(const v1::SampleRequest& whole, Part& part) {
   const bool shared = whole.params_size() == 1;
-  const bool consecutive = part.outputs.back() - part.outputs.front() + 1 == std::ssize(part.outputs);
+  const bool consecutive =
+      part.outputs.back() - part.outputs.front() + 1 == std::ssize(part.outputs);
   for (const int output : part.outputs) {
     v1::Params& params = *part.request.add_params() = whole.params(shared ? 0 : output);
     if (shared) params.set_stream(params.stream() + output);
@@ -63,7 +65,8 @@ void CopyMask(const v1::SampleRequest& whole, Part& part) {
     return;
   }
   const size_t each = whole.mask().data().size() / Outputs(whole);
-  for (const int output : part.outputs) mask.mutable_data()->append(whole.mask().data(), output * each, each);
+  for (const int output : part.outputs)
+    mask.mutable_data()->append(whole.mask().data(), output * each, each);
 }
 
 Part PartOf(const v1::SampleRequest& whole, int64_t first_row, int64_t rows) {
@@ -112,6 +115,15 @@ absl::StatusOr<size_t> DescribeLogits(const LogitsView& view, v1::Logits& logits
   return static_cast<size_t>(bytes);
 }
 
+std::future<void> Lend(const void* data, size_t bytes, v1::Logits& logits) {
+  std::promise<void> release;
+  std::future<void> returned = release.get_future();
+  logits.set_data(absl::MakeCordFromExternal(
+      {static_cast<const char*>(data), bytes},
+      [release = std::move(release)]() mutable { release.set_value(); }));
+  return returned;
+}
+
 std::vector<Part> Split(const v1::SampleRequest& request, int parts, size_t min_part_bytes) {
   const int64_t rows = request.logits().rows();
   const auto worthwhile = static_cast<int64_t>(request.logits().data().size() / min_part_bytes);
@@ -126,7 +138,8 @@ std::vector<Part> Split(const v1::SampleRequest& request, int parts, size_t min_
   return split;
 }
 
-absl::StatusOr<v1::SampleResponse> Merge(const v1::SampleRequest& request, std::span<const Part> parts,
+absl::StatusOr<v1::SampleResponse> Merge(const v1::SampleRequest& request,
+                                         std::span<const Part> parts,
                                          std::span<v1::SampleResponse> responses) {
   const int samples = std::max(static_cast<int>(request.num_samples()), 1);
   const auto outputs = static_cast<int>(Outputs(request));
@@ -138,12 +151,15 @@ absl::StatusOr<v1::SampleResponse> Merge(const v1::SampleRequest& request, std::
     const std::vector<int>& places = parts[i].outputs;
     v1::SampleResponse& response = responses[i];
     const auto count = static_cast<int>(places.size());
-    if (response.token_ids_size() != count * samples || response.details_size() != (detailed ? count : 0) ||
-        std::ranges::any_of(response.errors(), [&](const auto& error) { return error.row() >= places.size(); })) {
+    if (response.token_ids_size() != count * samples ||
+        response.details_size() != (detailed ? count : 0) ||
+        std::ranges::any_of(response.errors(),
+                            [&](const auto& error) { return error.row() >= places.size(); })) {
       return absl::InternalError("the server's reply does not fit the request");
     }
     for (int j = 0; j < count; ++j) {
-      std::copy_n(&response.token_ids()[j * samples], samples, &(*merged.mutable_token_ids())[places[j] * samples]);
+      std::copy_n(&response.token_ids()[j * samples], samples,
+                  &(*merged.mutable_token_ids())[places[j] * samples]);
       if (detailed) merged.mutable_details(places[j])->Swap(response.mutable_details(j));
     }
     for (const v1::RowError& error : response.errors()) {
@@ -154,4 +170,4 @@ absl::StatusOr<v1::SampleResponse> Merge(const v1::SampleRequest& request, std::
   return merged;
 }
 
-}  // namespace tokendraw
+}  // namespace tokendraw::internal

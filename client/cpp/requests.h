@@ -3,6 +3,7 @@
 #define CLIENT_CPP_REQUESTS_H_
 
 #include <cstddef>
+#include <future>
 #include <span>
 #include <vector>
 
@@ -10,13 +11,16 @@
 #include "client/cpp/client.h"
 #include "tokendraw/v1/sampler.pb.h"
 
-namespace tokendraw {
+namespace tokendraw::internal {
 
 // Gives every unseeded entry a fresh seed.
 void ChooseSeeds(v1::SampleRequest& request);
 
 // Everything but the rows' bytes, whose number it returns.
 absl::StatusOr<size_t> DescribeLogits(const LogitsView& view, v1::Logits& logits);
+
+// Makes the bytes the logits' data, without a copy. Ready once nothing refers to them any more.
+std::future<void> Lend(const void* data, size_t bytes, v1::Logits& logits);
 
 // A request for some of another's outputs.
 struct Part {
@@ -26,11 +30,13 @@ struct Part {
 
 // At most `parts` runs of rows, each with the outputs that sample it. Empty if splitting does not
 // pay, or if the request is malformed, so that the server's message is about the whole.
-std::vector<Part> Split(const v1::SampleRequest& request, int parts, size_t min_part_bytes = 1 << 20);
+std::vector<Part> Split(const v1::SampleRequest& request, int parts,
+                        size_t min_part_bytes = 1 << 20);
 
-absl::StatusOr<v1::SampleResponse> Merge(const v1::SampleRequest& request, std::span<const Part> parts,
+absl::StatusOr<v1::SampleResponse> Merge(const v1::SampleRequest& request,
+                                         std::span<const Part> parts,
                                          std::span<v1::SampleResponse> responses);
 
-}  // namespace tokendraw
+}  // namespace tokendraw::internal
 
 #endif  // CLIENT_CPP_REQUESTS_H_

@@ -10,6 +10,9 @@
 #include "client/cpp/requests.h"
 
 namespace tokendraw {
+
+using namespace internal;
+
 namespace {
 
 constexpr int kLeaseTimeoutMs = 10'000;
@@ -29,10 +32,14 @@ absl::StatusOr<v1::LeaseResponse> Ask(const Descriptor& socket, const v1::LeaseR
   std::array<char, 4096> answer;
   iovec content{answer.data(), answer.size()};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-  msghdr message{.msg_iov = &content, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+  msghdr message{.msg_iov = &content,
+                 .msg_iovlen = 1,
+                 .msg_control = control.data(),
+                 .msg_controllen = control.size()};
   ssize_t size = 0;
   if (send(socket.get(), question.data(), question.size(), MSG_NOSIGNAL) < 0 ||
-      !Readable(socket, kLeaseTimeoutMs) || (size = recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC)) <= 0) {
+      !Readable(socket, kLeaseTimeoutMs) ||
+      (size = recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC)) <= 0) {
     return absl::UnavailableError("the server did not answer the request for a lease");
   }
   if (const cmsghdr* header = CMSG_FIRSTHDR(&message); header && header->cmsg_type == SCM_RIGHTS) {
@@ -45,28 +52,39 @@ absl::StatusOr<v1::LeaseResponse> Ask(const Descriptor& socket, const v1::LeaseR
     return absl::InternalError("the server's answer is not a LeaseResponse");
   }
   if (!response.has_failure()) return response;
-  return absl::Status(static_cast<absl::StatusCode>(response.failure().code()), response.failure().message());
+  return absl::Status(static_cast<absl::StatusCode>(response.failure().code()),
+                      response.failure().message());
 }
 
 }  // namespace
 
 SharedBuffer::SharedBuffer(std::string socket_path, v1::LeaseRequest request, void* base)
-    : socket_path_(std::move(socket_path)), request_(std::move(request)), data_(static_cast<std::byte*>(base)) {}
+    : socket_path_(std::move(socket_path)),
+      request_(std::move(request)),
+      data_(static_cast<std::byte*>(base)) {}
+
+void SharedBuffer::Unpin() {
+  if (std::exchange(pinned_, false) && pinning_.unpin) pinning_.unpin({data_, size_});
+}
 
 SharedBuffer::~SharedBuffer() {
+  Unpin();
   if (data_ && !request_.has_cuda()) munmap(data_, size_);
 }
 
-absl::StatusOr<std::unique_ptr<SharedBuffer>> SharedBuffer::LeaseHost(std::string socket_path, size_t bytes) {
+absl::StatusOr<std::unique_ptr<SharedBuffer>> SharedBuffer::LeaseHost(std::string socket_path,
+                                                                      size_t bytes,
+                                                                      Pinning pinning) {
   v1::LeaseRequest request;
   request.set_host_bytes(bytes);
   std::unique_ptr<SharedBuffer> self(new SharedBuffer(std::move(socket_path), request, nullptr));
+  self->pinning_ = std::move(pinning);
   TD_RETURN_IF_ERROR(self->Renew());
   return self;
 }
 
-absl::StatusOr<std::unique_ptr<SharedBuffer>> SharedBuffer::OfferDevice(std::string socket_path, void* base,
-                                                                        const v1::CudaBuffer& handles) {
+absl::StatusOr<std::unique_ptr<SharedBuffer>> SharedBuffer::OfferDevice(
+    std::string socket_path, void* base, const v1::CudaBuffer& handles) {
   v1::LeaseRequest request;
   *request.mutable_cuda() = handles;
   std::unique_ptr<SharedBuffer> self(new SharedBuffer(std::move(socket_path), request, base));
@@ -81,8 +99,10 @@ absl::Status SharedBuffer::Map(const Descriptor& memfd) {
     data_ = static_cast<std::byte*>(fresh);
     return absl::OkStatus();
   }
+  Unpin();
   std::memcpy(fresh, data_, size_);
-  if (mremap(fresh, size_, size_, MREMAP_MAYMOVE | MREMAP_FIXED, data_) != MAP_FAILED) return absl::OkStatus();
+  if (mremap(fresh, size_, size_, MREMAP_MAYMOVE | MREMAP_FIXED, data_) != MAP_FAILED)
+    return absl::OkStatus();
   const absl::Status status = absl::ErrnoToStatus(errno, "moving the shared buffer");
   munmap(fresh, size_);
   return status;
@@ -98,6 +118,8 @@ absl::Status SharedBuffer::Renew() {
   TD_ASSIGN_OR_RETURN(const v1::LeaseResponse response, Ask(*socket, request_, memfd));
   size_ = request_.has_cuda() ? response.bytes() : request_.host_bytes();
   if (!request_.has_cuda()) TD_RETURN_IF_ERROR(Map(memfd));
+  if (pinning_.pin) TD_RETURN_IF_ERROR(pinning_.pin({data_, size_}));
+  pinned_ = true;
   lease_ = *std::move(socket);
   id_ = response.buffer_id();
   return absl::OkStatus();

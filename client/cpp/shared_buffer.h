@@ -10,7 +10,9 @@
 #define CLIENT_CPP_SHARED_BUFFER_H_
 
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -22,10 +24,20 @@ namespace tokendraw {
 
 class SharedBuffer {
  public:
-  // `socket_path` is the server's --shared_socket.
-  static absl::StatusOr<std::unique_ptr<SharedBuffer>> LeaseHost(std::string socket_path, size_t bytes);
+  // A new lease puts new pages at the old address. Whoever pins the buffer (cudaHostRegister) must
+  // do it here, or copies from the GPU would go on into the old pages.
+  struct Pinning {
+    std::function<absl::Status(std::span<std::byte>)> pin;
+    std::function<void(std::span<std::byte>)> unpin;
+  };
+
+  // `socket_path` is the server's --shared_socket. UNAVAILABLE if no server is there yet.
+  static absl::StatusOr<std::unique_ptr<SharedBuffer>> LeaseHost(std::string socket_path,
+                                                                 size_t bytes,
+                                                                 Pinning pinning = {});
   // Offers the device allocation at `base`, which stays the caller's. See also cuda_buffer.h.
-  static absl::StatusOr<std::unique_ptr<SharedBuffer>> OfferDevice(std::string socket_path, void* base,
+  static absl::StatusOr<std::unique_ptr<SharedBuffer>> OfferDevice(std::string socket_path,
+                                                                   void* base,
                                                                    const v1::CudaBuffer& handles);
   ~SharedBuffer();
 
@@ -42,11 +54,14 @@ class SharedBuffer {
   // Points `logits` at a view that lies in this buffer.
   absl::Status Describe(const LogitsView& view, v1::Logits& logits) const;
   absl::Status Map(const Descriptor& memfd);
+  void Unpin();
 
   const std::string socket_path_;
   const v1::LeaseRequest request_;
   std::byte* data_;
   size_t size_ = 0;
+  Pinning pinning_;
+  bool pinned_ = false;
   Descriptor lease_;
   std::string id_;
 };

@@ -2,14 +2,28 @@
 
 #include <algorithm>
 
-#include "absl/strings/cord.h"
 #include "client/cpp/requests.h"
 #include "client/cpp/wire.h"
 
 namespace tokendraw {
 
+using namespace internal;
+
 Stream::Stream(Client& client) : channels_(*client.channels_) {}
-Stream::~Stream() = default;
+
+Stream::~Stream() {
+  wire_.reset();
+  while (!steps_.empty()) Forget(steps_.begin()->first);
+}
+
+void Stream::Forget(Step id) {
+  Pending& step = steps_.at(id);
+  // A reply shows that the logits have left.
+  const std::future<void> returned =
+      step.result && step.result->ok() ? std::future<void>() : std::move(step.returned);
+  steps_.erase(id);
+  if (returned.valid()) channels_.Await(returned);
+}
 
 Stream::Step Stream::Send(v1::SampleRequest request) {
   return Start(std::move(request), nullptr, absl::OkStatus());
@@ -17,22 +31,24 @@ Stream::Step Stream::Send(v1::SampleRequest request) {
 
 Stream::Step Stream::Send(const LogitsView& logits, v1::SampleRequest request) {
   const absl::StatusOr<size_t> bytes = DescribeLogits(logits, *request.mutable_logits());
-  if (bytes.ok()) {
-    // A reply shows that the bytes have left; a step that ends without one closes the wire.
-    request.mutable_logits()->set_data(
-        absl::MakeCordFromExternal({static_cast<const char*>(logits.data), *bytes}, [] {}));
-  }
-  return Start(std::move(request), nullptr, bytes.status());
+  std::future<void> returned;
+  if (bytes.ok()) returned = Lend(logits.data, *bytes, *request.mutable_logits());
+  const Step id = Start(std::move(request), nullptr, bytes.status());
+  steps_.at(id).returned = std::move(returned);
+  return id;
 }
 
-Stream::Step Stream::Send(SharedBuffer& buffer, const LogitsView& logits, v1::SampleRequest request) {
+Stream::Step Stream::Send(SharedBuffer& buffer, const LogitsView& logits,
+                          v1::SampleRequest request) {
   const absl::Status described = buffer.Describe(logits, *request.mutable_logits());
   return Start(std::move(request), &buffer, described);
 }
 
-Stream::Step Stream::Start(v1::SampleRequest request, SharedBuffer* buffer, const absl::Status& described) {
+Stream::Step Stream::Start(v1::SampleRequest request, SharedBuffer* buffer,
+                           const absl::Status& described) {
   const Step id = next_step_++;
-  Pending& step = steps_.emplace(id, Pending{{}, buffer, Attempts(channels_.options())}).first->second;
+  Pending& step =
+      steps_.emplace(id, Pending{{}, buffer, Attempts(channels_.options())}).first->second;
   ChooseSeeds(request);
   step.message.set_id(id);
   *step.message.mutable_request() = std::move(request);
@@ -47,7 +63,8 @@ Stream::Step Stream::Start(v1::SampleRequest request, SharedBuffer* buffer, cons
 absl::Status Stream::Prepare(Pending& step) {
   if (step.buffer) {
     TD_RETURN_IF_ERROR(step.buffer->Renew());
-    step.message.mutable_request()->mutable_logits()->mutable_shared()->set_buffer_id(step.buffer->id_);
+    step.message.mutable_request()->mutable_logits()->mutable_shared()->set_buffer_id(
+        step.buffer->id_);
   }
   const int64_t left_ms = absl::ToInt64Milliseconds(step.attempts.deadline() - absl::Now());
   step.message.set_timeout_ms(std::clamp<int64_t>(left_ms, 1, UINT32_MAX));
@@ -59,7 +76,8 @@ void Stream::SendUnsent() {
   for (auto& [id, step] : steps_) {
     while (!step.sent && !step.result) {
       if (!wire_) {
-        if (absl::Status status = step.attempts.AwaitConnection(*connection.channel); !status.ok()) {
+        if (absl::Status status = step.attempts.AwaitConnection(*connection.channel);
+            !status.ok()) {
           step.result = std::move(status);
           break;
         }
@@ -74,7 +92,8 @@ void Stream::SendUnsent() {
 
 void Stream::RetryOrFail(Pending& step, const absl::Status& failure, absl::Duration pushback) {
   step.sent = false;
-  if (absl::Status final = step.attempts.Retry(failure, *channels_[0].channel, pushback); !final.ok()) {
+  if (absl::Status final = step.attempts.Retry(failure, *channels_[0].channel, pushback);
+      !final.ok()) {
     step.result = std::move(final);
   }
 }
@@ -92,7 +111,8 @@ void Stream::Accept(v1::SampleStreamResponse& reply) {
   if (status.ok()) status = absl::InternalError("the server's reply is empty");
   // If the lease has ended too, the server was restarted. If not, it is another server's.
   if (step.buffer && absl::IsNotFound(status) &&
-      (!step.buffer->Renew().ok() || step.buffer->id_ != step.message.request().logits().shared().buffer_id())) {
+      (!step.buffer->Renew().ok() ||
+       step.buffer->id_ != step.message.request().logits().shared().buffer_id())) {
     status = absl::UnavailableError(status.message());
   }
   RetryOrFail(step, status, absl::Milliseconds(failure.retry_after_ms()));
@@ -116,12 +136,20 @@ absl::StatusOr<v1::SampleResponse> Stream::Receive(Step id) {
       continue;
     }
     CloseWire();
-    const absl::Status failure = reply.ok() ? absl::DeadlineExceededError("no reply in time") : reply.status();
+    const absl::Status failure =
+        reply.ok() ? absl::DeadlineExceededError("no reply in time") : reply.status();
     // gRPC ends the whole stream over one message that is too large, which the largest must be.
-    const auto size = [](const auto& entry) { return entry.second.result ? 0 : entry.second.message.ByteSizeLong(); };
-    RetryOrFail(absl::IsResourceExhausted(failure) ? std::ranges::max_element(steps_, {}, size)->second : step, failure);
+    const auto size = [](const auto& entry) {
+      return entry.second.result ? 0 : entry.second.message.ByteSizeLong();
+    };
+    RetryOrFail(absl::IsResourceExhausted(failure)
+                    ? std::ranges::max_element(steps_, {}, size)->second
+                    : step,
+                failure);
   }
-  return *std::move(steps_.extract(found).mapped().result);
+  auto result = *std::move(step.result);
+  Forget(id);
+  return result;
 }
 
 }  // namespace tokendraw

@@ -11,10 +11,10 @@
 #define CLIENT_CPP_STREAM_H_
 
 #include <cstdint>
-#include <utility>
 #include <map>
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "client/cpp/channels.h"
@@ -23,7 +23,9 @@
 
 namespace tokendraw {
 
+namespace internal {
 class Wire;
+}
 
 class Stream {
  public:
@@ -49,8 +51,9 @@ class Stream {
   struct Pending {
     v1::SampleStreamRequest message;
     SharedBuffer* buffer;
-    Attempts attempts;
+    internal::Attempts attempts;
     bool sent = false;
+    std::future<void> returned;
     std::optional<absl::StatusOr<v1::SampleResponse>> result;
   };
 
@@ -60,11 +63,12 @@ class Stream {
   void Accept(v1::SampleStreamResponse& reply);
   void RetryOrFail(Pending& step, const absl::Status& failure, absl::Duration pushback = {});
   void CloseWire();
+  void Forget(Step id);
 
-  const Channels& channels_;
+  const internal::Channels& channels_;
   std::map<Step, Pending> steps_;
   Step next_step_ = 1;
-  std::unique_ptr<Wire> wire_;
+  std::unique_ptr<internal::Wire> wire_;
 };
 
 }  // namespace tokendraw

@@ -4,9 +4,10 @@
 
 #include "client/cpp/channels.h"
 
-namespace tokendraw {
+namespace tokendraw::internal {
 
-Wire::Wire(v1::Sampler::Stub& stub) : call_(stub.AsyncSampleStream(&context_, &queue_, &starting_)) {}
+Wire::Wire(v1::Sampler::Stub& stub)
+    : call_(stub.AsyncSampleStream(&context_, &queue_, &starting_)) {}
 
 Wire::~Wire() {
   unwritten_.clear();
@@ -39,7 +40,8 @@ void Wire::Advance() {
 bool Wire::Poll(absl::Time deadline) {
   void* tag = nullptr;
   bool ok = false;
-  if (queue_.AsyncNext(&tag, &ok, absl::ToChronoTime(deadline)) != grpc::CompletionQueue::GOT_EVENT) {
+  if (queue_.AsyncNext(&tag, &ok, absl::ToChronoTime(deadline)) !=
+      grpc::CompletionQueue::GOT_EVENT) {
     return false;
   }
   *static_cast<bool*>(tag) = false;
@@ -54,13 +56,15 @@ bool Wire::Poll(absl::Time deadline) {
 void Wire::Write(v1::SampleStreamRequest message) {
   unwritten_.push_back(std::move(message));
   Advance();
-  while (!unwritten_.empty() && Poll(absl::InfinitePast())) {
+  // gRPC takes any time before the epoch for no deadline at all.
+  while (!unwritten_.empty() && !ended_ && Poll(absl::UnixEpoch())) {
   }
 }
 
 absl::StatusOr<std::unique_ptr<v1::SampleStreamResponse>> Wire::Read(absl::Time deadline) {
   while (replies_.empty()) {
-    if (ended_) return status_.ok() ? absl::UnavailableError("the stream ended") : FromGrpc(status_);
+    if (ended_)
+      return status_.ok() ? absl::UnavailableError("the stream ended") : FromGrpc(status_);
     if (!Poll(deadline)) return nullptr;
   }
   auto reply = std::move(replies_.front());
@@ -68,4 +72,4 @@ absl::StatusOr<std::unique_ptr<v1::SampleStreamResponse>> Wire::Read(absl::Time 
   return reply;
 }
 
-}  // namespace tokendraw
+}  // namespace tokendraw::internal

@@ -11,7 +11,7 @@
 #include "grpcpp/completion_queue.h"
 #include "tokendraw/v1/sampler.grpc.pb.h"
 
-namespace tokendraw {
+namespace tokendraw::internal {
 
 class Wire {
  public:
@@ -32,7 +32,8 @@ class Wire {
 
   grpc::ClientContext context_;
   grpc::CompletionQueue queue_;
-  std::unique_ptr<grpc::ClientAsyncReaderWriter<v1::SampleStreamRequest, v1::SampleStreamResponse>> call_;
+  std::unique_ptr<grpc::ClientAsyncReaderWriter<v1::SampleStreamRequest, v1::SampleStreamResponse>>
+      call_;
   std::deque<v1::SampleStreamRequest> unwritten_;
   std::deque<std::unique_ptr<v1::SampleStreamResponse>> replies_;
   std::unique_ptr<v1::SampleStreamResponse> incoming_;
@@ -46,6 +47,6 @@ class Wire {
   bool ended_ = false;
 };
 
-}  // namespace tokendraw
+}  // namespace tokendraw::internal
 
 #endif  // CLIENT_CPP_WIRE_H_

@@ -45,12 +45,18 @@ absl::Status Decode() {
       TD_RETURN_IF_CUDA_ERROR(Forward(batch, decoding.get()));
       TD_RETURN_IF_CUDA_ERROR(cudaEventRecord(batch.decoded.get(), decoding.get()));
 
-      const tokendraw_params params{.temperature = 1, .top_p = 0.9, .top_k = 50, .seed = index, .offset = step};
+      const tokendraw_params params{
+          .temperature = 1, .top_p = 0.9, .top_k = 50, .seed = index, .offset = step};
       TD_RETURN_IF_CUDA_ERROR(cudaStreamWaitEvent(sampling.get(), batch.decoded.get()));
-      TD_RETURN_IF_ERROR(sampler->Sample({.dtype = TOKENDRAW_F32, .logits = batch.logits.get(), .rows = kRows,
-                                          .vocab = kVocab, .params = &params, .num_params = 1,
-                                          .tokens = reinterpret_cast<int32_t*>(batch.tokens.get()) + step * kRows},
-                                         sampling.get()));
+      TD_RETURN_IF_ERROR(
+          sampler->Sample({.dtype = TOKENDRAW_DTYPE_F32,
+                           .logits = batch.logits.get(),
+                           .rows = kRows,
+                           .vocab = kVocab,
+                           .params = &params,
+                           .num_params = 1,
+                           .tokens = reinterpret_cast<int32_t*>(batch.tokens.get()) + step * kRows},
+                          sampling.get()));
       TD_RETURN_IF_CUDA_ERROR(cudaEventRecord(batch.sampled.get(), sampling.get()));
     }
   }
@@ -58,7 +64,8 @@ absl::Status Decode() {
   TD_RETURN_IF_CUDA_ERROR(cudaStreamSynchronize(sampling.get()));
   for (const Batch& batch : batches) {
     const auto* tokens = reinterpret_cast<const int32_t*>(batch.tokens.get());
-    for (int i = 0; i < kSteps * kRows; ++i) std::cout << tokens[i] << (i % kRows == kRows - 1 ? "\n" : " ");
+    for (int i = 0; i < kSteps * kRows; ++i)
+      std::cout << tokens[i] << (i % kRows == kRows - 1 ? "\n" : " ");
   }
   return absl::OkStatus();
 }

@@ -21,8 +21,10 @@ void Forward(int32_t token, std::span<float> logits) {
 }
 
 absl::Status Decode(const char* address, const char* shared_socket) {
-  TD_ASSIGN_OR_RETURN(const auto client, tokendraw::Client::Connect({.address = address}));
-  TD_ASSIGN_OR_RETURN(const auto buffer, tokendraw::SharedBuffer::LeaseHost(shared_socket, kVocab * sizeof(float)));
+  TD_ASSIGN_OR_RETURN(const auto client, tokendraw::Client::Create({.address = address}));
+  TD_RETURN_IF_ERROR(client->GetInfo().status());  // waits for the server to start
+  TD_ASSIGN_OR_RETURN(const auto buffer,
+                      tokendraw::SharedBuffer::LeaseHost(shared_socket, kVocab * sizeof(float)));
   const std::span logits(reinterpret_cast<float*>(buffer->data()), kVocab);
   tokendraw::Stream stream(*client);
 
@@ -47,8 +49,9 @@ absl::Status Decode(const char* address, const char* shared_socket) {
 
 int main(int argc, char** argv) {
   tokendraw::PreferLowLatencyGrpc();
-  const absl::Status status = argc == 3 ? Decode(argv[1], argv[2])
-                                        : absl::InvalidArgumentError("usage: sidecar_loop ADDRESS SHARED_SOCKET");
+  const absl::Status status =
+      argc == 3 ? Decode(argv[1], argv[2])
+                : absl::InvalidArgumentError("usage: sidecar_loop ADDRESS SHARED_SOCKET");
   if (!status.ok()) std::cerr << status.message() << "\n";
   return status.ok() ? 0 : 1;
 }

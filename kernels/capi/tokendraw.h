@@ -7,7 +7,7 @@
 //
 //   tokendraw_params params = {.temperature = 1, .top_p = 0.9, .top_k = 50, .seed = 7};
 //   tokendraw_batch batch = {.struct_size = sizeof batch, .logits = logits,
-//                            .dtype = TOKENDRAW_BF16, .rows = 8, .vocab = 128256,
+//                            .dtype = TOKENDRAW_DTYPE_BF16, .rows = 8, .vocab = 128256,
 //                            .params = &params, .num_params = 1, .tokens = tokens};
 //   tokendraw_sample(sampler, &batch, stream);
 //
@@ -25,20 +25,25 @@ extern "C" {
 #endif
 
 // The numbers are those of the enums in sampler.proto, which also explains them.
-enum { TOKENDRAW_F32 = 1, TOKENDRAW_F16 = 2, TOKENDRAW_BF16 = 3 };
+enum { TOKENDRAW_DTYPE_F32 = 1, TOKENDRAW_DTYPE_F16 = 2, TOKENDRAW_DTYPE_BF16 = 3 };
 enum {
-  TOKENDRAW_TOP_K_FIRST = 1,
-  TOKENDRAW_JOINT = 2,
-  TOKENDRAW_MIN_P_FIRST = 3,
-  TOKENDRAW_TEMPERATURE_LAST = 4,
+  TOKENDRAW_ORDER_TOP_K_FIRST = 1,
+  TOKENDRAW_ORDER_JOINT = 2,
+  TOKENDRAW_ORDER_MIN_P_FIRST = 3,
+  TOKENDRAW_ORDER_TEMPERATURE_LAST = 4,
 };
-enum { TOKENDRAW_RAW = 1, TOKENDRAW_ADJUSTED = 2, TOKENDRAW_TEMPERED = 3, TOKENDRAW_DRAWN = 4 };
 enum {
-  TOKENDRAW_NAN_LOGITS = 1,
-  TOKENDRAW_NO_CANDIDATES = 2,
-  TOKENDRAW_INVALID_PROBABILITY = 3,
-  TOKENDRAW_INVALID_INDEX = 4,
-  TOKENDRAW_INVALID_PARAMS = 5,
+  TOKENDRAW_LOGPROB_RAW = 1,
+  TOKENDRAW_LOGPROB_ADJUSTED = 2,
+  TOKENDRAW_LOGPROB_TEMPERED = 3,
+  TOKENDRAW_LOGPROB_DRAWN = 4
+};
+enum {
+  TOKENDRAW_REASON_NAN_LOGITS = 1,
+  TOKENDRAW_REASON_NO_CANDIDATES = 2,
+  TOKENDRAW_REASON_INVALID_PROBABILITY = 3,
+  TOKENDRAW_REASON_INVALID_INDEX = 4,
+  TOKENDRAW_REASON_INVALID_PARAMS = 5,
 };
 
 // Bits of tokendraw_batch.flags.
@@ -58,7 +63,8 @@ enum {
   TOKENDRAW_FORM_ONE_BLOCK = 3,
 };
 
-// Zeroed parameters are greedy. To draw, set top_p too: 1 is off.
+// Start from TOKENDRAW_DEFAULT_PARAMS: a temperature of 0 is greedy, and a top_p of 0 keeps only
+// the maxima.
 typedef struct tokendraw_params {
   double temperature;
   double top_p;
@@ -67,8 +73,9 @@ typedef struct tokendraw_params {
   uint64_t seed;
   uint64_t offset;
   uint32_t stream;
-  int32_t filter_order;  // 0 is TOKENDRAW_TOP_K_FIRST
+  int32_t filter_order;  // 0 is TOKENDRAW_ORDER_TOP_K_FIRST
 } tokendraw_params;
+#define TOKENDRAW_DEFAULT_PARAMS {1, 1, 0, 0, 0, 0, 0, 0}
 
 typedef struct tokendraw_ids {
   const int32_t* ids;

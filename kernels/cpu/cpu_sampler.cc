@@ -128,7 +128,8 @@ void CpuSampler::Sample(const Task& task) {
   const Weigher weigher{max, plan.draw_scale, plan.probabilities};
   KeptSet kept{max, kTopWeight};
   if (plan.greedy) {
-    row_.ForEach(max, [&](int32_t id, float) { kept.only_id = kept.only_id < 0 ? id : kept.only_id; });
+    row_.ForEach(max,
+                 [&](int32_t id, float) { kept.only_id = kept.only_id < 0 ? id : kept.only_id; });
     std::fill_n(results.tokens, results.num_samples, kept.only_id);
   } else {
     kept.cutoff = FindCutoff(plan, max);

@@ -36,8 +36,12 @@ void ExpectReferenceResults(uint64_t first_seed, int scenarios, int least_vocab,
 
 TEST(CpuSampler, EqualsTheReferenceOnTinyRows) { ExpectReferenceResults(0, 6000, 1, 40); }
 TEST(CpuSampler, EqualsTheReferenceOnSmallRows) { ExpectReferenceResults(10000, 1500, 41, 3000); }
-TEST(CpuSampler, EqualsTheReferenceOnRealSizes) { ExpectReferenceResults(20000, 80, 32000, 131072); }
-TEST(CpuSampler, EqualsTheReferenceAtTheLimit) { ExpectReferenceResults(30000, 3, kMaxVocab, kMaxVocab); }
+TEST(CpuSampler, EqualsTheReferenceOnRealSizes) {
+  ExpectReferenceResults(20000, 80, 32000, 131072);
+}
+TEST(CpuSampler, EqualsTheReferenceAtTheLimit) {
+  ExpectReferenceResults(30000, 3, kMaxVocab, kMaxVocab);
+}
 
 }  // namespace
 }  // namespace tokendraw

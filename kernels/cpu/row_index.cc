@@ -79,7 +79,8 @@ int RowIndex::IdAtWeight(uint64_t target, float cutoff, const Weigher& weigher) 
   const size_t chunk = std::ranges::upper_bound(running_, target) - running_.begin();
   uint64_t running = chunk > 0 ? running_[chunk - 1] : 0;
   const size_t first = chunk * kChunk;
-  const auto values = row_.values.subspan(first, std::min<size_t>(kChunk, row_.values.size() - first));
+  const auto values =
+      row_.values.subspan(first, std::min<size_t>(kChunk, row_.values.size() - first));
   std::array<uint64_t, kChunk> weights;
   WeighEach(values, weigher, weights.data());
   size_t i = 0;

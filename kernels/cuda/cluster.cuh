@@ -52,10 +52,11 @@ TD_DEVICE void SendAndAwait(const T& value, uint32_t exchange, int rank, int siz
     const uint32_t to = AddressAt(LaneId(), &shared.inboxes[exchange % 2][rank]);
 #pragma unroll
     for (int i = 0; i < kWords; ++i) {
-      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" ::"r"(
-                       to + 8 * i),
-                   "l"(words[i]), "r"(AddressAt(LaneId(), barrier))
-                   : "memory");
+      asm volatile(
+          "st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" ::"r"(to +
+                                                                                            8 * i),
+          "l"(words[i]), "r"(AddressAt(LaneId(), barrier))
+          : "memory");
     }
   }
   if (LaneId() == 0) {

@@ -43,11 +43,13 @@ absl::Status CheckVisible(const char* field, const void* pointer, int device) {
 
 absl::StatusOr<std::unique_ptr<CudaSampler>> CudaSampler::Create(const tokendraw_options& options) {
   TD_RETURN_IF_ERROR(ValidateRange("max_outputs", options.max_outputs, 0, kMaxOutputs));
-  TD_RETURN_IF_ERROR(ValidateRange("max_control_bytes", options.max_control_bytes, 0, int64_t{1} << 36));
+  TD_RETURN_IF_ERROR(
+      ValidateRange("max_control_bytes", options.max_control_bytes, 0, int64_t{1} << 36));
   DeviceScope scope;
   TD_RETURN_IF_ERROR(scope.Enter(options.device));
-  TD_ASSIGN_OR_RETURN(const auto launcher,
-                      cuda::Launcher::Create(options.device, static_cast<cuda::Form>(options.form)));
+  TD_ASSIGN_OR_RETURN(
+      const auto launcher,
+      cuda::Launcher::Create(options.device, static_cast<cuda::Form>(options.form)));
   std::unique_ptr<CudaSampler> self(
       new CudaSampler(options.device, launcher, cuda::MaxStagedBytes(options)));
   for (HostSlot& slot : self->slots_) {
@@ -62,7 +64,8 @@ absl::StatusOr<std::unique_ptr<CudaSampler>> CudaSampler::Create(const tokendraw
 }
 
 CudaSampler::~CudaSampler() {
-  for (const cuda::Event* event : {&slots_[0].launch_ended, &slots_[1].launch_ended, &workspace_free_}) {
+  for (const cuda::Event* event :
+       {&slots_[0].launch_ended, &slots_[1].launch_ended, &workspace_free_}) {
     if (*event) (void)cudaEventSynchronize(event->get());
   }
 }
@@ -87,9 +90,9 @@ absl::Status CudaSampler::StageAndLaunch(const tokendraw_batch& batch, size_t st
 absl::Status CudaSampler::SampleWithWorkspace(const tokendraw_batch& batch, size_t staged,
                                               cudaStream_t stream) {
   if (staged > staging_bytes_) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the call's host parameters, indices and controls take ", staged,
-                     " bytes, but max_outputs and max_control_bytes leave room for ", staging_bytes_));
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the call's host parameters, indices and controls take ", staged,
+        " bytes, but max_outputs and max_control_bytes leave room for ", staging_bytes_));
   }
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   TD_RETURN_IF_CUDA_ERROR(cudaStreamIsCapturing(stream, &capture));
@@ -110,7 +113,8 @@ absl::Status CudaSampler::SampleWithWorkspace(const tokendraw_batch& batch, size
   if (batch.flags & TOKENDRAW_STREAM_WORKSPACE || capturing) {
     void* borrowed = nullptr;
     TD_RETURN_IF_CUDA_ERROR(cudaMallocAsync(&borrowed, launcher_.ScratchBytes() + staged, stream));
-    const absl::Status launched = StageAndLaunch(batch, staged, static_cast<std::byte*>(borrowed), stream);
+    const absl::Status launched =
+        StageAndLaunch(batch, staged, static_cast<std::byte*>(borrowed), stream);
     TD_RETURN_IF_CUDA_ERROR(cudaFreeAsync(borrowed, stream));
     return launched;
   }
@@ -127,8 +131,9 @@ absl::Status CudaSampler::Sample(const tokendraw_batch& batch, cudaStream_t stre
   TD_RETURN_IF_ERROR(cuda::ValidateBatch(batch));
   DeviceScope scope;
   TD_RETURN_IF_ERROR(scope.Enter(device_));
-  TD_RETURN_IF_ERROR(CheckVisible("logits", batch.logits, device_));
-  TD_RETURN_IF_ERROR(CheckVisible("tokens", batch.tokens, device_));
+  for (const cuda::DeviceArgument& array : cuda::DeviceArguments(batch)) {
+    if (array.pointer) TD_RETURN_IF_ERROR(CheckVisible(array.field, array.pointer, device_));
+  }
   const size_t staged = cuda::StagedBytes(batch);
   if (staged > 0 || launcher_.NeedsScratch(cuda::ShapeOf(batch))) {
     return SampleWithWorkspace(batch, staged, stream);

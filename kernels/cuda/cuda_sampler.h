@@ -4,7 +4,7 @@
 //   auto sampler = CudaSampler::Create({.max_outputs = 256});
 //   const tokendraw_params params{.temperature = 1, .top_p = 0.9, .top_k = 50, .seed = 7};
 //   absl::Status status = (*sampler)->Sample(
-//       {.dtype = TOKENDRAW_BF16, .logits = logits, .rows = 8, .vocab = 128256,
+//       {.dtype = TOKENDRAW_DTYPE_BF16, .logits = logits, .rows = 8, .vocab = 128256,
 //        .params = &params, .num_params = 1, .tokens = tokens}, stream);
 //
 // A call allocates nothing and does not wait for the GPU, unless it stages host arrays while two
@@ -45,7 +45,8 @@ class CudaSampler {
   CudaSampler(int device, const cuda::Launcher& launcher, size_t staging_bytes)
       : device_(device), launcher_(launcher), staging_bytes_(staging_bytes) {}
 
-  absl::Status SampleWithWorkspace(const tokendraw_batch& batch, size_t staged, cudaStream_t stream);
+  absl::Status SampleWithWorkspace(const tokendraw_batch& batch, size_t staged,
+                                   cudaStream_t stream);
   absl::Status StageAndLaunch(const tokendraw_batch& batch, size_t staged, std::byte* workspace,
                               cudaStream_t stream);
 

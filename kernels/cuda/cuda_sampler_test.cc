@@ -17,10 +17,10 @@
 namespace tokendraw {
 namespace {
 
-using ::testing::ElementsAre;
-using ::testing::HasSubstr;
 using testing::Check;
 using testing::DeviceArray;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
 
 constexpr int kRows = 32;
 constexpr int kVocab = 51865;  // odd, so that rows are misaligned
@@ -32,7 +32,8 @@ class CudaSamplerTest : public ::testing::TestWithParam<int> {
     cuda::Launcher::ForgetRefusalsForTest();
     testing::Random random(1);
     for (int row = 0; row < kRows; ++row) {
-      const auto values = MakeRow(row % 2 ? testing::RowKind::kFlat : testing::RowKind::kPeaked, kVocab, random);
+      const auto values =
+          MakeRow(row % 2 ? testing::RowKind::kFlat : testing::RowKind::kPeaked, kVocab, random);
       host_logits_.insert(host_logits_.end(), values.begin(), values.end());
     }
     logits_ = std::make_unique<DeviceArray<float>>(host_logits_);
@@ -53,22 +54,32 @@ class CudaSamplerTest : public ::testing::TestWithParam<int> {
   static std::vector<tokendraw_params> MixedParams(uint64_t offset) {
     std::vector<tokendraw_params> params(kRows);
     for (int i = 0; i < kRows; ++i) {
-      params[i] = {.temperature = i % 7 ? 0.9 : 0, .top_p = i % 3 ? 0.9 : 1, .top_k = i % 5 ? 50 : 0,
-                   .seed = 100U + i, .offset = offset};
+      params[i] = {.temperature = i % 7 ? 0.9 : 0,
+                   .top_p = i % 3 ? 0.9 : 1,
+                   .top_k = i % 5 ? 50 : 0,
+                   .seed = 100U + i,
+                   .offset = offset};
     }
     return params;
   }
 
   tokendraw_batch Batch(std::span<const tokendraw_params> params) const {
-    return {.struct_size = sizeof(tokendraw_batch), .dtype = TOKENDRAW_F32, .logits = logits_->get(),
-            .rows = kRows, .vocab = kVocab, .params = params.data(), .num_params = std::ssize(params),
+    return {.struct_size = sizeof(tokendraw_batch),
+            .dtype = TOKENDRAW_DTYPE_F32,
+            .logits = logits_->get(),
+            .rows = kRows,
+            .vocab = kVocab,
+            .params = params.data(),
+            .num_params = std::ssize(params),
             .tokens = tokens_->get()};
   }
 
   int32_t Expected(int64_t row, const tokendraw_params& params, const Controls& controls = {},
                    float* probs = nullptr) const {
     int32_t token = 0;
-    SampleByReference({{&host_logits_[row * kVocab], kVocab}, controls, std::bit_cast<Params>(params),
+    SampleByReference({{&host_logits_[row * kVocab], kVocab},
+                       controls,
+                       std::bit_cast<Params>(params),
                        {.tokens = &token, .probs = probs}});
     return token;
   }
@@ -106,13 +117,15 @@ TEST_P(CudaSamplerTest, BackToBackCallsDoNotWaitOrMixTheirParams) {
   ASSERT_EQ(sampler_->Sample(Batch(MixedParams(0)), stream_.get()), absl::OkStatus());
   Check(cudaDeviceSynchronize());
   Check(cudaLaunchHostFunc(
-      stream_.get(), [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(200)); }, nullptr));
+      stream_.get(), [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(200)); },
+      nullptr));
   std::vector<int32_t> expected;
   for (int call = 0; call < kCalls; ++call) {
     const auto params = MixedParams(call);
     tokendraw_batch batch = Batch(params);
     batch.tokens = tokens.get() + call * kRows;
-    ASSERT_EQ(sampler_->Sample(batch, call % 3 == 2 ? other.get() : stream_.get()), absl::OkStatus());
+    ASSERT_EQ(sampler_->Sample(batch, call % 3 == 2 ? other.get() : stream_.get()),
+              absl::OkStatus());
     if (call == 1) {
       EXPECT_EQ(cudaStreamQuery(stream_.get()), cudaErrorNotReady);
     }
@@ -127,7 +140,8 @@ TEST_P(CudaSamplerTest, GraphReplaysAdvanceTheOffsetAndDrawAfresh) {
   // The graph shifts a queue of parameters along, as a decoder's kernel would add 1 to the offset.
   constexpr int kReplays = 4;
   std::vector<tokendraw_params> steps;
-  for (int step = 0; step <= kReplays; ++step) std::ranges::copy(MixedParams(step), std::back_inserter(steps));
+  for (int step = 0; step <= kReplays; ++step)
+    std::ranges::copy(MixedParams(step), std::back_inserter(steps));
   DeviceArray<tokendraw_params> queue(steps);
   DeviceArray<tokendraw_params> spare(steps.size());
   tokendraw_batch batch = Batch({queue.get(), kRows});
@@ -205,7 +219,8 @@ void ExpectIndicesWork(CudaSampler& sampler, tokendraw_batch batch, int32_t of_r
   batch.num_indices = 4;
   ASSERT_EQ(sampler.Argmax(batch, nullptr), absl::OkStatus());
   EXPECT_THAT(tokens.Read(), ElementsAre(of_row_5, -1, of_row_5, -1));
-  EXPECT_THAT(reasons.Read(), ElementsAre(0, TOKENDRAW_INVALID_INDEX, 0, TOKENDRAW_INVALID_INDEX));
+  EXPECT_THAT(reasons.Read(),
+              ElementsAre(0, TOKENDRAW_REASON_INVALID_INDEX, 0, TOKENDRAW_REASON_INVALID_INDEX));
 }
 
 TEST_P(CudaSamplerTest, IndicesOfBothWidthsOnHostAndDevice) {
@@ -225,7 +240,7 @@ TEST_P(CudaSamplerTest, BadDeviceParamsFailTheirRowAlone) {
   batch.reasons = reasons.get();
   ASSERT_EQ(sampler_->Sample(batch, nullptr), absl::OkStatus());
   EXPECT_EQ(tokens_->Read(), expected);
-  EXPECT_EQ(reasons.Read()[3], TOKENDRAW_INVALID_PARAMS);
+  EXPECT_EQ(reasons.Read()[3], TOKENDRAW_REASON_INVALID_PARAMS);
 }
 
 TEST_P(CudaSamplerTest, DenseProbabilitiesUnderControlsAndMasks) {
@@ -236,7 +251,8 @@ TEST_P(CudaSamplerTest, DenseProbabilitiesUnderControlsAndMasks) {
   std::iota(history.begin(), history.end(), 0);
   std::vector<tokendraw_controls> controls(kRows);
   for (size_t i = 0; i < kRows; ++i) {
-    controls[i] = {.output = {history.data(), 90 * i}, .repetition_penalty = 1.5F, .presence_penalty = 1};
+    controls[i] = {
+        .output = {history.data(), 90 * i}, .repetition_penalty = 1.5F, .presence_penalty = 1};
   }
   const auto params = MixedParams(0);
   const DeviceArray device_mask(mask);
@@ -251,7 +267,9 @@ TEST_P(CudaSamplerTest, DenseProbabilitiesUnderControlsAndMasks) {
 
   std::vector<float> expected(kRows * kVocab);
   for (int row = 0; row < kRows; ++row) {
-    const ControlLists lists{.output = std::span(history).first(90 * row), .repetition_penalty = 1.5F, .presence_penalty = 1};
+    const ControlLists lists{.output = std::span(history).first(90 * row),
+                             .repetition_penalty = 1.5F,
+                             .presence_penalty = 1};
     std::vector<std::byte> packed(PackedBytes(lists, kVocab));
     Controls own = PackControls(lists, kVocab, packed.data(), packed.data());
     own.mask = &mask[row * kWords];
@@ -268,6 +286,11 @@ TEST_P(CudaSamplerTest, RefusesWhatWouldEndTheContext) {
   EXPECT_THAT(sampler_->Sample(batch, nullptr).message(), HasSubstr("logits is in host memory"));
   batch.logits = reinterpret_cast<const char*>(logits_->get()) + 2;
   EXPECT_THAT(sampler_->Sample(batch, nullptr).message(), HasSubstr("logits is misaligned"));
+  const uint32_t host_mask = 1;
+  batch = Batch(params);
+  batch.mask = &host_mask;
+  batch.mask_rows = batch.mask_words = 1;
+  EXPECT_THAT(sampler_->Sample(batch, nullptr).message(), HasSubstr("mask is in host memory"));
 }
 
 TEST_P(CudaSamplerTest, ARefusedLaunchFallsBackAndIsRemembered) {
@@ -276,11 +299,12 @@ TEST_P(CudaSamplerTest, ARefusedLaunchFallsBackAndIsRemembered) {
   const auto params = MixedParams(0);
   const DeviceArray on_device(params);
   const DeviceArray<std::byte> scratch(launcher.ScratchBytes());
-  const cuda::Work work{.rows = kRows,
-                        .stride_bytes = 4 * kVocab,
-                        .params = reinterpret_cast<const Params*>(on_device.get()),
-                        .params_step = 1,
-                        .first = {.row = {logits_->get(), kVocab}, .results = {.tokens = tokens_->get()}}};
+  const cuda::Work work{
+      .rows = kRows,
+      .stride_bytes = 4 * kVocab,
+      .params = reinterpret_cast<const Params*>(on_device.get()),
+      .params_step = 1,
+      .first = {.row = {logits_->get(), kVocab}, .results = {.tokens = tokens_->get()}}};
   // No GPU has clusters this large, or holds this many blocks at once.
   ASSERT_EQ(launcher.Launch(work, {kRows, 0, 256}, scratch.get(), nullptr), absl::OkStatus());
   EXPECT_EQ(tokens_->Read(), Expected(params));

@@ -65,7 +65,8 @@ TD_DEVICE Attempt TryHead(const Team& team, const Reader& reader, const Weigher&
   }
   attempt.weighed = plan.top_p && (plan.order == FilterOrder::kJoint ||
                                    (filters.top_k == 0 && filters.CountedFrom() < attempt.bound));
-  attempt.head = ListHead(team, reader, attempt.bound, attempt.weighed, weigher, filters.CountedFrom());
+  attempt.head =
+      ListHead(team, reader, attempt.bound, attempt.weighed, weigher, filters.CountedFrom());
   return attempt;
 }
 
@@ -79,8 +80,9 @@ TD_DEVICE bool Settles(const Attempt& attempt, const Filters& filters) {
 TD_DEVICE float CutoffInHead(const Attempt& attempt, const Weigher& weigher, Filters filters) {
   const int count = attempt.head.count;
   if (filters.top_k > 0) {
-    filters.by_top_k = CutoffInList(count, weigher.max, attempt.bound, Depths::kLikelySpan, ByCount(),
-                                    [&](uint64_t) { return static_cast<uint64_t>(filters.top_k); });
+    filters.by_top_k =
+        CutoffInList(count, weigher.max, attempt.bound, Depths::kLikelySpan, ByCount(),
+                     [&](uint64_t) { return static_cast<uint64_t>(filters.top_k); });
   }
   const float cutoff = fmaxf(filters.by_top_k, filters.by_min_p);
   if (!shared.plan.top_p) return cutoff;

@@ -16,7 +16,9 @@ constexpr uint32_t kKnownFlags = 2 * TOKENDRAW_STREAM_WORKSPACE - 1;
 
 size_t Aligned(size_t bytes) { return CeilDiv<size_t>(bytes, 8) * 8; }
 
-int64_t Outputs(const tokendraw_batch& batch) { return batch.indices ? batch.num_indices : batch.rows; }
+int64_t Outputs(const tokendraw_batch& batch) {
+  return batch.indices ? batch.num_indices : batch.rows;
+}
 
 int64_t Stride(const tokendraw_batch& batch) {
   return batch.row_stride == 0 ? batch.vocab : batch.row_stride;
@@ -36,7 +38,9 @@ size_t HostParamsBytes(const tokendraw_batch& batch) {
   return staged ? batch.num_params * sizeof(Params) : 0;
 }
 
-size_t IndexBytes(const tokendraw_batch& batch) { return batch.flags & TOKENDRAW_INT64_INDICES ? 8 : 4; }
+size_t IndexBytes(const tokendraw_batch& batch) {
+  return batch.flags & TOKENDRAW_INT64_INDICES ? 8 : 4;
+}
 
 size_t HostIndicesBytes(const tokendraw_batch& batch) {
   const bool staged = batch.indices && !(batch.flags & TOKENDRAW_DEVICE_INDICES);
@@ -44,7 +48,8 @@ size_t HostIndicesBytes(const tokendraw_batch& batch) {
 }
 
 // A misaligned access would end the caller's CUDA context.
-absl::Status ValidatePointer(const char* field, const void* pointer, size_t alignment, bool needed) {
+absl::Status ValidatePointer(const char* field, const void* pointer, size_t alignment,
+                             bool needed) {
   if (!pointer && needed) return BadField(field, "NULL", "set");
   if (reinterpret_cast<uintptr_t>(pointer) % alignment == 0) return absl::OkStatus();
   return BadField(field, "misaligned", "a multiple of ", alignment);
@@ -57,13 +62,13 @@ absl::Status ValidateOneOrEach(const char* field, int64_t count, int64_t outputs
 
 absl::Status ValidateRows(const tokendraw_batch& batch) {
   if (batch.flags & ~kKnownFlags) return BadField("flags", batch.flags, "bits of tokendraw.h");
-  TD_RETURN_IF_ERROR(ValidateRange("dtype", batch.dtype, TOKENDRAW_F32, TOKENDRAW_BF16));
   TD_RETURN_IF_ERROR(
-      ValidatePointer("logits", batch.logits, ElementBytes(static_cast<Dtype>(batch.dtype)), true));
+      ValidateRange("dtype", batch.dtype, TOKENDRAW_DTYPE_F32, TOKENDRAW_DTYPE_BF16));
   TD_RETURN_IF_ERROR(ValidateRange("rows", batch.rows, 1, kMaxOutputs));
   TD_RETURN_IF_ERROR(ValidateRange("vocab", batch.vocab, 1, kMaxVocab));
   TD_RETURN_IF_ERROR(ValidateRange("row_stride", Stride(batch), batch.vocab, int64_t{1} << 40));
-  TD_RETURN_IF_ERROR(ValidatePointer("indices", batch.indices, IndexBytes(batch), batch.num_indices != 0));
+  TD_RETURN_IF_ERROR(
+      ValidatePointer("indices", batch.indices, IndexBytes(batch), batch.num_indices != 0));
   TD_RETURN_IF_ERROR(ValidateRange("num_indices", Outputs(batch), 1, kMaxOutputs));
   if (HostIndicesBytes(batch) == 0) return absl::OkStatus();
   const auto check = [&](const auto* indices) {
@@ -86,11 +91,17 @@ absl::Status ValidateSettings(const tokendraw_batch& batch) {
     TD_RETURN_IF_ERROR(ValidateOneOrEach("num_controls", batch.num_controls, Outputs(batch)));
   }
   for (int64_t i = 0; i < batch.num_controls; ++i) {
-    const auto status = ValidateControls(ListsOf(batch.controls[i]),
-                                         static_cast<int32_t>(batch.vocab), probabilities);
+    const tokendraw_controls& given = batch.controls[i];
+    for (const tokendraw_ids& list :
+         {given.biased, given.allowed, given.banned, given.prompt, given.output}) {
+      TD_RETURN_IF_ERROR(ValidatePointer("a list's ids in controls", list.ids, 4, list.count > 0));
+    }
+    TD_RETURN_IF_ERROR(
+        ValidatePointer("biases in controls", given.biases, 4, given.biased.count > 0));
+    const auto status =
+        ValidateControls(ListsOf(given), static_cast<int32_t>(batch.vocab), probabilities);
     if (!status.ok()) return Prefixed(absl::StrCat("controls[", i, "]."), status);
   }
-  TD_RETURN_IF_ERROR(ValidatePointer("mask", batch.mask, 4, batch.mask_words != 0));
   if (!batch.mask) return absl::OkStatus();
   TD_RETURN_IF_ERROR(ValidateRange("mask_words", batch.mask_words, 1, INT32_MAX));
   return ValidateOneOrEach("mask_rows", batch.mask_rows, Outputs(batch));
@@ -102,28 +113,12 @@ absl::Status ValidateResults(const tokendraw_batch& batch) {
   TD_RETURN_IF_ERROR(ValidateRange("top_n", batch.top_n, 0, batch.vocab));
   TD_RETURN_IF_ERROR(ValidateRange("num_requested", batch.num_requested, 0, kMaxVocab));
   const bool scores = batch.sampled_logprobs || batch.ranks || batch.top_n || batch.num_requested;
-  TD_RETURN_IF_ERROR(ValidateRange("logprob_kind", batch.logprob_kind, scores, TOKENDRAW_DRAWN));
-  const struct {
-    const char* field;
-    const void* pointer;
-    bool needed = false;
-  } arrays[] = {{"tokens", batch.tokens, true},
-                {"reasons", batch.reasons},
-                {"probs", batch.probs},
-                {"kept_counts", batch.kept_counts},
-                {"kept_cutoffs", batch.kept_cutoffs},
-                {"kept_ids", batch.kept_ids},
-                {"kept_probs", batch.kept_probs},
-                {"sampled_logprobs", batch.sampled_logprobs},
-                {"ranks", batch.ranks},
-                {"top_ids", batch.top_ids, batch.top_n > 0},
-                {"top_logprobs", batch.top_logprobs, batch.top_n > 0},
-                {"requested_ids", batch.requested_ids, batch.num_requested > 0},
-                {"requested_logprobs", batch.requested_logprobs, batch.num_requested > 0}};
-  for (const auto& array : arrays) {
-    TD_RETURN_IF_ERROR(ValidatePointer(array.field, array.pointer, 4, array.needed));
+  TD_RETURN_IF_ERROR(
+      ValidateRange("logprob_kind", batch.logprob_kind, scores, TOKENDRAW_LOGPROB_DRAWN));
+  for (const DeviceArgument& array : DeviceArguments(batch)) {
+    TD_RETURN_IF_ERROR(ValidatePointer(array.field, array.pointer, array.alignment, array.needed));
   }
-  return ValidatePointer("workspace", batch.workspace, 16, false);
+  return absl::OkStatus();
 }
 
 Results ResultsOf(const tokendraw_batch& batch) {
@@ -148,6 +143,28 @@ Results ResultsOf(const tokendraw_batch& batch) {
 }
 
 }  // namespace
+
+std::array<DeviceArgument, 18> DeviceArguments(const tokendraw_batch& batch) {
+  return {{{"logits", batch.logits, true,
+            static_cast<size_t>(ElementBytes(static_cast<Dtype>(batch.dtype)))},
+           {"params", batch.flags & TOKENDRAW_DEVICE_PARAMS ? batch.params : nullptr},
+           {"indices", batch.flags & TOKENDRAW_DEVICE_INDICES ? batch.indices : nullptr},
+           {"mask", batch.mask, batch.mask_words != 0},
+           {"tokens", batch.tokens, true},
+           {"reasons", batch.reasons},
+           {"probs", batch.probs},
+           {"kept_counts", batch.kept_counts},
+           {"kept_cutoffs", batch.kept_cutoffs},
+           {"kept_ids", batch.kept_ids},
+           {"kept_probs", batch.kept_probs},
+           {"sampled_logprobs", batch.sampled_logprobs},
+           {"ranks", batch.ranks},
+           {"top_ids", batch.top_ids, batch.top_n > 0},
+           {"top_logprobs", batch.top_logprobs, batch.top_n > 0},
+           {"requested_ids", batch.requested_ids, batch.num_requested > 0},
+           {"requested_logprobs", batch.requested_logprobs, batch.num_requested > 0},
+           {"workspace", batch.workspace, false, 16}}};
+}
 
 absl::Status ValidateBatch(const tokendraw_batch& batch) {
   TD_RETURN_IF_ERROR(ValidateRows(batch));
@@ -192,9 +209,10 @@ Work DescribeWork(const tokendraw_batch& batch, std::byte* host, const std::byte
             .params_step = batch.num_params > 1,
             .controls_step = batch.num_controls > 1,
             .mask_step = batch.mask && batch.mask_rows > 1 ? batch.mask_words : 0};
-  work.first = {.row = {batch.logits, vocab, dtype, (batch.flags & TOKENDRAW_PROBABILITIES) != 0},
-                .controls = {.mask = batch.mask, .mask_words = static_cast<int32_t>(batch.mask_words)},
-                .results = ResultsOf(batch)};
+  work.first = {
+      .row = {batch.logits, vocab, dtype, (batch.flags & TOKENDRAW_PROBABILITIES) != 0},
+      .controls = {.mask = batch.mask, .mask_words = static_cast<int32_t>(batch.mask_words)},
+      .results = ResultsOf(batch)};
   if (batch.flags & TOKENDRAW_DEVICE_PARAMS || batch.num_params > 1) {
     work.params = static_cast<const Params*>(stage(batch.params, HostParamsBytes(batch)));
   } else {

@@ -2,6 +2,7 @@
 #ifndef KERNELS_CUDA_DESCRIBE_H_
 #define KERNELS_CUDA_DESCRIBE_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -11,6 +12,16 @@
 #include "kernels/cuda/work.h"
 
 namespace tokendraw::cuda {
+
+// A pointer of the batch that the kernel will follow.
+struct DeviceArgument {
+  const char* field;
+  const void* pointer;
+  bool needed = false;
+  size_t alignment = 4;
+};
+
+std::array<DeviceArgument, 18> DeviceArguments(const tokendraw_batch& batch);
 
 // Checks everything that the host can see. Whatever lies in device memory, the kernel checks.
 absl::Status ValidateBatch(const tokendraw_batch& batch);

@@ -21,7 +21,8 @@ struct Kept {
 };
 
 TD_DEVICE uint64_t TargetOf(int sample, uint64_t total) {
-  return Portion(sample == 0 ? shared.first_random_bits : RandomBits(*shared.params, sample), total);
+  return Portion(sample == 0 ? shared.first_random_bits : RandomBits(*shared.params, sample),
+                 total);
 }
 
 TD_DEVICE void FillTokens(const Team& team, int32_t token) {
@@ -32,7 +33,7 @@ TD_DEVICE void FillTokens(const Team& team, int32_t token) {
 }
 
 TD_DEVICE Kept DrawFromList(const Team& team, int vocab, const Cutoff& cutoff,
-                                    const Weigher& weigher) {
+                            const Weigher& weigher) {
   const auto item_at = [&](int i) {
     const Candidate candidate = shared.exposed.list[i];
     return Item{static_cast<uint32_t>(candidate.id),
@@ -42,7 +43,8 @@ TD_DEVICE Kept DrawFromList(const Team& team, int vocab, const Cutoff& cutoff,
 #pragma unroll 1
   for (int sample = shared.results->num_samples - 1; sample >= 0; --sample) {
     const Selected selected = Select(
-        cutoff.listed, item_at, [&](uint64_t total) { return TargetOf(sample, total) + 1; }, vocab - 1);
+        cutoff.listed, item_at, [&](uint64_t total) { return TargetOf(sample, total) + 1; },
+        vocab - 1);
     kept.total = selected.total;
     kept.first_token = static_cast<int32_t>(selected.position);
     if (team.Leads()) shared.results->tokens[sample] = kept.first_token;
@@ -51,7 +53,7 @@ TD_DEVICE Kept DrawFromList(const Team& team, int vocab, const Cutoff& cutoff,
 }
 
 TD_DEVICE Kept DrawFromRow(const Team& team, const Reader& reader, float cutoff,
-                                   const Weigher& weigher) {
+                           const Weigher& weigher) {
   const auto mass_of = [&](Octet& octet) {
     octet.DropBelow(cutoff);
     return octet.Mass(weigher);
@@ -80,7 +82,8 @@ TD_DEVICE Kept DrawFromRow(const Team& team, const Reader& reader, float cutoff,
       token = FromLane(id, lane);
       return false;
     };
-    reader.Specialize<kHot>([&](const Reader& self) { segments.Retrace(self, segment, weigh_each, find); });
+    reader.Specialize<kHot>(
+        [&](const Reader& self) { segments.Retrace(self, segment, weigh_each, find); });
     if (LaneId() == 0) shared.results->tokens[sample] = token;
   }
   return {cutoff, segments.total()};

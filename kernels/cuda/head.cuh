@@ -62,18 +62,23 @@ struct Head {
 };
 
 // Most threads that reach the bound do so in one octet, which they read again. For any other, the
-// whole warp reads all its octets.
+// whole warp reads all its octets, unless the warp has many such.
 TD_DEVICE void CollectSparsely(const Reader& reader, float bound) {
   const bool hot = shared.thread_maxima[ThreadId()] >= bound;
   if (!__any_sync(kAllLanes, hot)) return;
   const bool spread = shared.thread_seconds[ThreadId()] >= bound;
-  uint32_t waiting = __ballot_sync(kAllLanes, spread);
+  const uint32_t spread_lanes = __ballot_sync(kAllLanes, spread);
   reader.Specialize<kHot>([&](const Reader& self) {
-    Collector collector;
+    const bool each_its_own = __popc(spread_lanes) * kThreads >= self.end() - self.begin();
+    uint32_t waiting = each_its_own ? 0 : spread_lanes;
     const int base = self.begin() + 32 * WarpId();
-    int octet = hot && !spread ? base + LaneId() + shared.thread_steps[ThreadId()] * kThreads : self.end();
+    int octet = self.end();
+    if (spread ? each_its_own : hot) {
+      octet = base + LaneId() + (spread ? 0 : shared.thread_steps[ThreadId()] * kThreads);
+    }
+    Collector collector;
 #pragma unroll 1
-    for (int stride = self.end();; stride = 32 * kThreads) {
+    for (int stride = spread ? kThreads : self.end();; stride = 32 * kThreads) {
 #pragma unroll 1
       for (; octet < self.end(); octet += stride) {
         collector.AddFrom(bound, self.FirstId(octet), self.Read(octet));
@@ -111,7 +116,7 @@ TD_DEVICE Head ListHead(const Team& team, const Reader& reader, float bound, boo
 // `floor` if there is none.
 template <typename Measure, typename TargetOf>
 TD_DEVICE float CutoffInList(int count, float high, float floor, uint32_t likely_span,
-                                     Measure measure, TargetOf target_of) {
+                             Measure measure, TargetOf target_of) {
   const Depths depths{ToKey(high)};
   const auto item_at = [&](int i) {
     const float value = shared.exposed.list[i].value;

@@ -28,7 +28,7 @@ TD_DEVICE void SummarizeKept(int32_t count, float least) {
 }
 
 TD_DEVICE void WriteKeptSet(const Team& team, const Reader& reader, const Kept& kept,
-                                          const Weigher& weigher) {
+                            const Weigher& weigher) {
   if (kept.only_id >= 0) {
     if (!team.Leads()) return;
     ListKept(0, kept.only_id, 1);
@@ -49,16 +49,20 @@ TD_DEVICE void WriteKeptSet(const Team& team, const Reader& reader, const Kept& 
   for (int segment = WarpId(); segment < segments.count(); segment += kWarps) {
     const uint64_t before = segments.Before(segment);
     if (before == segments.Before(segment + 1) || before >= shared.results->max_kept) continue;
-    segments.Retrace(reader, segment, count_of,
-                     [&](int first_id, const Octet& octet, uint64_t slot, uint64_t) {
+    const uint64_t reached = segments.Retrace(
+        reader, segment, count_of, [&](int first_id, const Octet& octet, uint64_t slot, uint64_t) {
 #pragma unroll
-                       for (int i = 0; i < 8; ++i) {
-                         const float value = octet.values[i];
-                         if (!(value >= kept.cutoff)) continue;
-                         ListKept(slot++, first_id + i, Probability(weigher(value), kept.total));
-                       }
-                       return true;
-                     });
+          for (int i = 0; i < 8; ++i) {
+            const float value = octet.values[i];
+            if (!(value >= kept.cutoff)) continue;
+            ListKept(slot++, first_id + i, Probability(weigher(value), kept.total));
+          }
+          return true;
+        });
+    // A row that is rewritten meanwhile must not leave an earlier batch's bytes in the list.
+    for (uint64_t slot = reached + LaneId(); slot < segments.Before(segment + 1); slot += 32) {
+      ListKept(slot, 0, 0);
+    }
   }
   const Key key = team.Reduce(Least{ToKey(least)}).key;
   if (team.Leads()) SummarizeKept(static_cast<int32_t>(segments.total()), FromKey(key));
@@ -72,7 +76,7 @@ TD_DEVICE void WriteOneHot(const Team& team, int vocab, int32_t id) {
 }
 
 TD_DEVICE void WriteProbs(const Team& team, const Reader& reader, const Kept& kept,
-                                        const Weigher& weigher) {
+                          const Weigher& weigher) {
   if (kept.only_id >= 0) return WriteOneHot(team, reader.vocab(), kept.only_id);
   reader.ForEachOwn<kCold>([&](int index, int first_id, const Octet& octet) {
     float probs[8];

@@ -57,7 +57,8 @@ TD_DEVICE void SampleRow(const Team& team, const RowTop& top) {
     if (plan.top_k > kMaxHeadGroups) return SearchAndLeave(team, top);
     const Filters filters = InitialFilters(top.max);
     const Attempt attempt = TryHead(team, *shared_reader, FilterWeigher(top.max), filters);
-    if (IsShortHead(attempt, filters)) return FinishShortHeadAndLeave(team, top.max, attempt, filters);
+    if (IsShortHead(attempt, filters))
+      return FinishShortHeadAndLeave(team, top.max, attempt, filters);
     if (!Conclude(attempt, filters, top.max, cutoff)) return SearchAndLeave(team, top);
   }
   DrawAndLeave(team, top, cutoff);

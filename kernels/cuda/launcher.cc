@@ -41,7 +41,8 @@ cudaLaunchConfig_t Configure(Form form, int64_t outputs, int team_size, bool ear
     add(cudaLaunchAttributeClusterDimension).clusterDim = {static_cast<unsigned>(team_size), 1, 1};
   }
   if (early_start && !cooperative) {
-    add(cudaLaunchAttributeProgrammaticStreamSerialization).programmaticStreamSerializationAllowed = 1;
+    add(cudaLaunchAttributeProgrammaticStreamSerialization).programmaticStreamSerializationAllowed =
+        1;
   }
   return {.gridDim = dim3(outputs * team_size),
           .blockDim = dim3(kThreads),
@@ -56,7 +57,8 @@ int LargestCluster() {
   int size = kMaxTeamSize;
   for (; size > 1; size /= 2) {
     Attributes attributes{};
-    const cudaLaunchConfig_t config = Configure(Form::kCluster, 1, size, false, nullptr, attributes);
+    const cudaLaunchConfig_t config =
+        Configure(Form::kCluster, 1, size, false, nullptr, attributes);
     int clusters = 0;
     if (cudaOccupancyMaxActiveClusters(&clusters, SampleKernel(), &config) == cudaSuccess &&
         clusters > 0) {
@@ -78,9 +80,11 @@ absl::StatusOr<Launcher> Launcher::Create(int device, Form form) {
   int clusters = 0;
   int cooperative = 0;
   TD_RETURN_IF_CUDA_ERROR(cudaFuncGetAttributes(&kernel, SampleKernel()));
-  TD_RETURN_IF_CUDA_ERROR(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
+  TD_RETURN_IF_CUDA_ERROR(
+      cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
   TD_RETURN_IF_CUDA_ERROR(cudaDeviceGetAttribute(&clusters, cudaDevAttrClusterLaunch, device));
-  TD_RETURN_IF_CUDA_ERROR(cudaDeviceGetAttribute(&cooperative, cudaDevAttrCooperativeLaunch, device));
+  TD_RETURN_IF_CUDA_ERROR(
+      cudaDeviceGetAttribute(&cooperative, cudaDevAttrCooperativeLaunch, device));
   if (kernel.ptxVersion < 90) clusters = 0;
 
   if (form == Form::kAuto) {
@@ -89,8 +93,8 @@ absl::StatusOr<Launcher> Launcher::Create(int device, Form form) {
   if ((form == Form::kCluster && !clusters) || (form == Form::kCooperative && !cooperative)) {
     return absl::FailedPreconditionError("this GPU has no such launch form; clusters need sm_90");
   }
-  TD_RETURN_IF_CUDA_ERROR(
-      cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_each, SampleKernel(form == Form::kCooperative), kThreads, 0));
+  TD_RETURN_IF_CUDA_ERROR(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+      &blocks_each, SampleKernel(form == Form::kCooperative), kThreads, 0));
   Launcher launcher;
   launcher.device_ = device;
   launcher.form_ = form;
@@ -100,7 +104,9 @@ absl::StatusOr<Launcher> Launcher::Create(int device, Form form) {
   return launcher;
 }
 
-Form Launcher::form() const { return refused_forms[device_] & Bit(form_) ? Form::kOneBlock : form_; }
+Form Launcher::form() const {
+  return refused_forms[device_] & Bit(form_) ? Form::kOneBlock : form_;
+}
 
 void Launcher::ForgetRefusalsForTest() { std::ranges::fill(refused_forms, 0); }
 
@@ -117,9 +123,9 @@ int Launcher::TeamSize(const BatchShape& shape) const {
   if (shape.team_size > 0) return shape.team_size;
   for (const TuningRule& rule : kTuningRules) {
     const int64_t blocks = shape.outputs * rule.team_size;
-    const bool possible =
-        rule.team_size <= max_team_size_ &&
-        (form_ != Form::kCooperative || blocks <= std::min(resident_blocks_, kMaxCooperativeBlocks));
+    const bool possible = rule.team_size <= max_team_size_ &&
+                          (form_ != Form::kCooperative ||
+                           blocks <= std::min(resident_blocks_, kMaxCooperativeBlocks));
     if (possible && shape.row_bytes >= rule.min_row_bytes &&
         static_cast<double>(blocks) <= rule.max_waves * resident_blocks_) {
       return rule.team_size;
@@ -134,7 +140,8 @@ absl::Status Launcher::Launch(const Work& work, const BatchShape& shape, std::by
     Teams teams{team_size, form_ == Form::kCooperative && team_size > 1 ? scratch : nullptr};
     std::array<void*, 2> arguments = {&teams, const_cast<Work*>(&work)};
     Attributes attributes{};
-    const cudaLaunchConfig_t config = Configure(form_, shape.outputs, team_size, early_start_, stream, attributes);
+    const cudaLaunchConfig_t config =
+        Configure(form_, shape.outputs, team_size, early_start_, stream, attributes);
     return cudaLaunchKernelExC(&config, SampleKernel(teams.mirrors != nullptr), arguments.data());
   };
   const int team_size = TeamSize(shape);

@@ -10,7 +10,7 @@
 namespace tokendraw::cuda {
 
 // A head of this size usually holds the drawn token too, whose rank then needs no pass.
-inline constexpr int kRankGroups = 64;
+inline constexpr int kRankGroups = 128;
 
 struct Scoring {
   LogprobScorer scorer;
@@ -56,12 +56,17 @@ TD_DEVICE void WriteTopFromList(const Team& team, int count, const Scoring& scor
   PadTop(team, count);
 }
 
-TD_DEVICE void WriteTopFromRow(const Team& team, const Reader& reader, float max,
-                                             float floor, const Scoring& score) {
+TD_DEVICE void WriteTopFromRow(const Team& team, const Reader& reader, float max, float floor,
+                               const Scoring& score) {
+  // Padded first, so that no slot stays unwritten if the row is rewritten meanwhile.
+  PadTop(team, 0);
+  __threadfence();
   const float cutoff = SearchByCount(team, max, floor, shared.results->top_n);
   // Greater tokens count in the low half, and ties, which fill what is left, in the high half.
   constexpr uint64_t kTie = uint64_t{1} << 32;
-  const auto step_of = [&](float value) { return value == cutoff ? kTie : uint64_t{value > cutoff}; };
+  const auto step_of = [&](float value) {
+    return value == cutoff ? kTie : uint64_t{value > cutoff};
+  };
   const auto counts_of = [&](const Octet& octet) {
     uint64_t counts = 0;
 #pragma unroll
@@ -69,6 +74,7 @@ TD_DEVICE void WriteTopFromRow(const Team& team, const Reader& reader, float max
     return counts;
   };
   const Segments segments(team, reader, counts_of);
+  __threadfence();
   const auto greater = static_cast<int>(segments.total() % kTie);
   for (int segment = WarpId(); segment < segments.count(); segment += kWarps) {
     if (segments.Before(segment) == segments.Before(segment + 1)) continue;
@@ -77,8 +83,8 @@ TD_DEVICE void WriteTopFromRow(const Team& team, const Reader& reader, float max
 #pragma unroll
                        for (int i = 0; i < 8; ++i) {
                          const float value = octet.values[i];
-                         const auto slot = static_cast<int>(value == cutoff ? greater + counts / kTie
-                                                                            : counts % kTie);
+                         const auto slot = static_cast<int>(
+                             value == cutoff ? greater + counts / kTie : counts % kTie);
                          counts += step_of(value);
                          if (value >= cutoff && slot < shared.results->top_n) {
                            shared.results->top_ids[slot] = first_id + i;
@@ -88,11 +94,10 @@ TD_DEVICE void WriteTopFromRow(const Team& team, const Reader& reader, float max
                        return true;
                      });
   }
-  PadTop(team, greater + static_cast<int64_t>(segments.total() / kTie));
 }
 
-TD_DEVICE uint64_t CountGreater(const Team& team, const Reader& reader, float value,
-                                        int listed, float bound) {
+TD_DEVICE uint64_t CountGreater(const Team& team, const Reader& reader, float value, int listed,
+                                float bound) {
   uint32_t count = 0;
   if (listed > 0 && value >= bound) {
     for (int i = LaneId(); i < listed; i += 32) count += shared.exposed.list[i].value > value;
@@ -121,7 +126,8 @@ TD_DEVICE RowTop SwitchToRaw(const Team& team) {
 TD_DEVICE void WriteLogprobs(const Team& team, RowTop top, const Kept& kept) {
   const Reader& reader = *shared_reader;
   const Results& results = *shared.results;
-  const bool tokens_known = kept.only_id >= 0 || (kept.first_token >= 0 && results.num_samples == 1);
+  const bool tokens_known =
+      kept.only_id >= 0 || (kept.first_token >= 0 && results.num_samples == 1);
   // Lets every block read the tokens, and write over what its peers were reading.
   if (!tokens_known) __threadfence();
   team.Sync();
@@ -145,16 +151,19 @@ TD_DEVICE void WriteLogprobs(const Team& team, RowTop top, const Kept& kept) {
   for (int sample = 0; sample < results.num_samples; ++sample) {
     const int32_t token = tokens_known ? kept.first_token : __ldcv(results.tokens + sample);
     const float value = reader.ValueAt(min(max(token, 0), reader.vocab() - 1));
-    if (results.sampled_logprobs && team.Leads()) results.sampled_logprobs[sample] = score(token, value);
+    if (results.sampled_logprobs && team.Leads())
+      results.sampled_logprobs[sample] = score(token, value);
     if (!results.ranks) continue;
     // One thread's reading decides for all, in case the row is being rewritten.
     const float agreed = FromKey(team.Reduce(Peak{team.Leads() ? ToKey(value) : INT32_MIN}).key);
     const uint64_t greater = CountGreater(team, reader, agreed, listed, bound);
     if (team.Leads()) results.ranks[sample] = static_cast<int32_t>(1 + greater);
   }
-  for (int i = team.rank * kThreads + ThreadId(); i < results.num_requested; i += team.size * kThreads) {
+  for (int i = team.rank * kThreads + ThreadId(); i < results.num_requested;
+       i += team.size * kThreads) {
     const int32_t id = results.requested_ids[i];
-    results.requested_logprobs[i] = id >= 0 && id < reader.vocab() ? score(id, reader.ValueAt(id)) : nanf("");
+    results.requested_logprobs[i] =
+        id >= 0 && id < reader.vocab() ? score(id, reader.ValueAt(id)) : nanf("");
   }
 
   if (results.top_n == 0) return;

@@ -27,11 +27,18 @@ struct Octet {
     return highest;
   }
 
-  // Registers cannot be indexed.
+  // Registers cannot be indexed, and conditionals here would become divergent branches.
   TD_DEVICE float At(int index) const {
-    const auto pair = [&](int first) { return index & 1 ? values[first + 1] : values[first]; };
-    const auto quad = [&](int first) { return index & 2 ? pair(first + 2) : pair(first); };
-    return index & 4 ? quad(4) : quad(0);
+    uint32_t bits[8];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) bits[i] = __float_as_uint(values[i]);
+#pragma unroll
+    for (int half = 4; half > 0; half /= 2) {
+      const uint32_t bytes = index & half ? 0x7654 : 0x3210;
+#pragma unroll
+      for (int i = 0; i < half; ++i) bits[i] = __byte_perm(bits[i], bits[i + half], bytes);
+    }
+    return __uint_as_float(bits[0]);
   }
 
   TD_DEVICE void DropBelow(float floor) {
@@ -155,6 +162,17 @@ class Reader {
     Walk<kIsHot>(begin_ + ThreadId(), [](int octet) { return octet + kThreads; }, visit);
   }
 
+  // A walk loads only one octet ahead, too little to keep DRAM busy.
+  TD_DEVICE void PrefetchSlice() const {
+    const int octets_per_line = dtype_ == Dtype::kF32 ? 4 : 8;
+    const int end = min(end_, whole_end());
+#pragma unroll 1
+    for (int octet = max(begin_, whole_begin_) + octets_per_line * ThreadId(); octet < end;
+         octet += octets_per_line * kThreads) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(Address(octet)));
+    }
+  }
+
   // The controls are read through two dependent loads an octet, so bring them close first.
   TD_DEVICE void PrefetchControls() const {
     const Controls& controls = *shared.controls;
@@ -253,18 +271,30 @@ class Reader {
 
   TD_DEVICE void ApplyControls(int first_id, Octet& octet) const {
     const Controls& controls = *shared.controls;
-    const int id = max(first_id, 0);
-    const int index = id / 32;
-    const int bit = id % 32;
-    const auto word_at = [&](int at) {
-      ControlWord word = controls.words ? controls.words[at] : ControlWord{~0U, 0, 0};
-      word.allowed &= MaskWord(controls, at);
+    const auto word_at = [&](unsigned index) {
+      ControlWord word{~0U, 0, 0};
+      if (const ControlWord* at = controls.words) {
+        word = {__ldg(&at[index].allowed), __ldg(&at[index].edited), __ldg(&at[index].first_edit)};
+      }
+      if (controls.mask)
+        word.allowed &= index < controls.mask_words ? __ldg(controls.mask + index) : 0;
       return word;
     };
-    const ControlWord word = word_at(index);
-    const ControlWord next = bit > 24 && 32 * index + 32 < vocab_ ? word_at(index + 1) : ControlWord{};
-    const uint32_t allowed = __funnelshift_r(word.allowed, next.allowed, bit) << (id - first_id);
-    uint32_t edited = __funnelshift_r(word.edited, next.edited, bit) << (id - first_id) & 0xFF;
+    const unsigned id = max(first_id, 0);
+    const int bit = id % 32;
+    const ControlWord word = word_at(id / 32);
+    uint32_t allowed = word.allowed >> bit;
+    uint32_t edited = word.edited >> bit;
+    if (skew_ != 0) {
+      if (bit > 24 && (id | 31) + 1 < vocab_) {
+        const ControlWord next = word_at(id / 32 + 1);
+        allowed |= next.allowed << (32 - bit);
+        edited |= next.edited << (32 - bit);
+      }
+      allowed <<= id - first_id;
+      edited <<= id - first_id;
+    }
+    edited &= 0xFF;
 
     for (uint32_t edit = EditIndex(word, bit); edited != 0; edited &= edited - 1, ++edit) {
       const int at = __ffs(edited) - 1;

@@ -46,7 +46,8 @@ class Binning {
 #pragma unroll
       for (const float value : octet.values) {
         const uint32_t bin = Depths{range_.high}.Of(value) >> shift_;
-        atomicAdd(&shared.exposed.histogram.of_block[value >= low && value <= top_ ? bin : kBins], 1);
+        atomicAdd(&shared.exposed.histogram.of_block[value >= low && value <= top_ ? bin : kBins],
+                  1);
       }
     }
   }
@@ -60,7 +61,9 @@ class Binning {
     if (reach_ == 0) {
       return {KeyAt(((last + uint64_t{1}) << shift_) - 1), KeyAt(uint64_t{1} * first << shift_)};
     }
-    const auto clamped = [&](float value) { return min(max(ToKey(value), range_.low), range_.high); };
+    const auto clamped = [&](float value) {
+      return min(max(ToKey(value), range_.low), range_.high);
+    };
     return {last == kBins - 1 ? range_.low : clamped(top_ - Distance(last + 0.51F)),
             clamped(top_ - Distance(first - 0.51F))};
   }
@@ -108,7 +111,7 @@ TD_DEVICE uint4 CountBins(const Team& team, const Reader& reader, const Binning&
 // The bins where the running amount seems to reach target_of(total), give or take a margin.
 template <typename Measure, typename TargetOf>
 TD_DEVICE KeyRange Propose(const Team& team, const Reader& reader, const Binning& binning,
-                                   Measure measure, TargetOf target_of, bool with_margin) {
+                           Measure measure, TargetOf target_of, bool with_margin) {
   const uint4 packed = CountBins(team, reader, binning);
   const uint32_t counts[] = {packed.x, packed.y, packed.z, packed.w};
   uint64_t amounts[kBinsPerThread];
@@ -127,7 +130,9 @@ TD_DEVICE KeyRange Propose(const Team& team, const Reader& reader, const Binning
   uint64_t before = prefix.before;
 #pragma unroll
   for (int i = 0; i < kBinsPerThread; ++i) {
-    const auto holds = [&](uint64_t point) { return before < point && point <= before + amounts[i]; };
+    const auto holds = [&](uint64_t point) {
+      return before < point && point <= before + amounts[i];
+    };
     if (holds(target - margin)) bins.x = ThreadId() * kBinsPerThread + i;
     if (holds(target + margin)) bins.y = ThreadId() * kBinsPerThread + i;
     before += amounts[i];
@@ -139,8 +144,8 @@ TD_DEVICE KeyRange Propose(const Team& team, const Reader& reader, const Binning
 // The highest value that reaches limit_of(total) with those above it, counting from `floor` up;
 // `floor` if there is none. It is likely within `reach` of `max`.
 template <typename Measure, typename LimitOf>
-TD_DEVICE float Search(const Team& team, const Reader& reader, float max, float floor,
-                               float reach, Measure measure, LimitOf limit_of) {
+TD_DEVICE float Search(const Team& team, const Reader& reader, float max, float floor, float reach,
+                       Measure measure, LimitOf limit_of) {
   KeyRange range{ToKey(floor), ToKey(max)};
   uint64_t limit = 0;
   uint64_t above_range = 0;

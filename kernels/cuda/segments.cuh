@@ -53,7 +53,8 @@ class Segments {
       for (int i = 0; i < kPerLane; ++i) sums[kPerLane * LaneId() + i] = through - running + own[i];
       return Sum{FromLane(through, 31)};
     };
-    blocks_ = team.Exchange(accumulate, [&](Sum of_block) { return PrefixAt(team.rank, of_block.value); });
+    blocks_ = team.Exchange(accumulate,
+                            [&](Sum of_block) { return PrefixAt(team.rank, of_block.value); });
   }
 
   TD_DEVICE uint64_t total() const { return blocks_.total; }
@@ -75,9 +76,10 @@ class Segments {
   }
 
   // Has one warp call visit(first id, octet, running sum before the octet, its amount) through a
-  // segment, until that returns false.
+  // segment, until that returns false. Returns the running sum that it reached.
   template <typename AmountOf, typename Visit>
-  TD_DEVICE void Retrace(const Reader& reader, int segment, AmountOf amount_of, Visit visit) const {
+  TD_DEVICE uint64_t Retrace(const Reader& reader, int segment, AmountOf amount_of,
+                             Visit visit) const {
     uint64_t before = Before(segment);
     const int first = reader.begin() + 32 * tiles_each_ * segment;
     const int end = min(first + 32 * tiles_each_, reader.end());
@@ -86,9 +88,10 @@ class Segments {
       Octet octet = reader.Read(index);
       const uint64_t amount = amount_of(octet);
       const uint64_t through = before + WarpRunningSum(amount);
-      if (!visit(reader.FirstId(index), octet, through - amount, amount)) return;
+      if (!visit(reader.FirstId(index), octet, through - amount, amount)) break;
       before = FromLane(through, 31);
     }
+    return before;
   }
 
  private:

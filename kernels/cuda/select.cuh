@@ -32,8 +32,8 @@ TD_DEVICE int BinShift(uint32_t span, int bits) { return max(32 - __clz(span) - 
 // `target_of(total)` is at least 1. Most positions are expected below `likely_span`. The result
 // may lie too far by items that amount to `tolerance`.
 template <typename ItemAt, typename TargetOf>
-TD_DEVICE Selected Select(int items, ItemAt item_at, TargetOf target_of,
-                                  uint32_t likely_span, uint64_t tolerance = 0) {
+TD_DEVICE Selected Select(int items, ItemAt item_at, TargetOf target_of, uint32_t likely_span,
+                          uint64_t tolerance = 0) {
   static_assert(kListCapacity <= 1 << 11, "a bin's two sums of 20 bits must not overflow");
   constexpr int kBits = std::bit_width(unsigned{kThreads}) - 1;
   struct Bin {
@@ -52,7 +52,8 @@ TD_DEVICE Selected Select(int items, ItemAt item_at, TargetOf target_of,
       if (item.amount == 0 || item.position < range.first || item.position > range.last) continue;
       const uint32_t bin = min((item.position - range.first) >> shift, kThreads - 1U);
       atomicAdd(&shared.bin_lower[bin], static_cast<uint32_t>(item.amount) & 0xFFFFF);
-      if (item.amount >> 20) atomicAdd(&shared.bin_upper[bin], static_cast<uint32_t>(item.amount >> 20));
+      if (item.amount >> 20)
+        atomicAdd(&shared.bin_upper[bin], static_cast<uint32_t>(item.amount >> 20));
       atomicMin(&shared.bin_first[bin], item.position);
       atomicMax(&shared.bin_last[bin], item.position);
     }

@@ -65,6 +65,7 @@ TD_DEVICE void SetUpScan(const Work& work, int output, const Source& source, con
   AwaitEarlierKernels();
   if (work.params) Prefetch(&work.params[output * work.params_step].seed);
   if (!source.controls) return;
+  reader.PrefetchSlice();
   if (ThreadId() == 0) *shared.controls = ControlsOf(work, output);
   __syncthreads();
   reader.PrefetchControls();
@@ -80,7 +81,8 @@ TD_DEVICE void SetUpTask(const Work& work, int output, const Source& source, con
     shared.first_random_bits = RandomBits(params, 0);
   } else if (WarpId() == 3) {
     const Results results = *shared.results =
-        work.tasks ? work.tasks[output].results : work.first.results.OfOutput(output, source.row.vocab);
+        work.tasks ? work.tasks[output].results
+                   : work.first.results.OfOutput(output, source.row.vocab);
     shared.tokens_only = results.num_samples == 1 && !results.WantsKeptSet() && !results.probs &&
                          results.logprob_kind == LogprobKind::kNone;
   } else if (WarpId() == 4) {

@@ -43,7 +43,8 @@ class ShortHead {
     if (plan.draw_scale != plan.filter_scale) Weigh({max, plan.draw_scale, plan.probabilities});
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) {
-      kept[i] = kept[i] && standings[i].greater_weight < limit && tokens_[i].value >= filters.by_min_p;
+      kept[i] =
+          kept[i] && standings[i].greater_weight < limit && tokens_[i].value >= filters.by_min_p;
     }
     __syncwarp();
     Draw(standings, kept);
@@ -81,7 +82,8 @@ class ShortHead {
       orders = WarpSum(orders);
       weight = weights ? WarpSum(weight) : 0;
       if (LaneId() == 0) {
-        Standings()[index] = {weight, static_cast<int32_t>(orders >> 16), static_cast<int32_t>(orders & 0xFFFF)};
+        Standings()[index] = {weight, static_cast<int32_t>(orders >> 16),
+                              static_cast<int32_t>(orders & 0xFFFF)};
       }
     }
   }

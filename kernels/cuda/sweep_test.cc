@@ -25,9 +25,9 @@ struct LaunchShape {
   int team_size;
 };
 
-constexpr LaunchShape kShapes[] = {{Form::kOneBlock, 1},    {Form::kAuto, 2},        {Form::kAuto, 4},
-                                   {Form::kAuto, 8},        {Form::kAuto, 16},       {Form::kCooperative, 2},
-                                   {Form::kCooperative, 16}};
+constexpr LaunchShape kShapes[] = {
+    {Form::kOneBlock, 1}, {Form::kAuto, 2},        {Form::kAuto, 4},        {Form::kAuto, 8},
+    {Form::kAuto, 16},    {Form::kCooperative, 2}, {Form::kCooperative, 16}};
 
 // One thread's buffers and stream.
 class Bench {
@@ -38,7 +38,8 @@ class Bench {
     std::vector<std::byte> expected;
     std::vector<Task> tasks;
     for (const Scenario& scenario : scenarios) {
-      tasks.push_back(scenario.Place(input_.get() + input.size(), results_.get() + expected.size()));
+      tasks.push_back(
+          scenario.Place(input_.get() + input.size(), results_.get() + expected.size()));
       input.insert(input.end(), scenario.input().begin(), scenario.input().end());
       const auto results = scenario.Run(SampleByReference);
       expected.insert(expected.end(), results.begin(), results.end());
@@ -56,10 +57,12 @@ class Bench {
       size_t offset = 0;
       for (const Scenario& scenario : scenarios) {
         scenario.Normalize(actual_.get() + offset);
-        const std::string difference = scenario.Difference(&expected[offset], actual_.get() + offset);
+        const std::string difference =
+            scenario.Difference(&expected[offset], actual_.get() + offset);
         offset += scenario.result_bytes();
         if (difference.empty()) continue;
-        differences.push_back(absl::StrCat("form ", shape.form, " x", shape.team_size, " ", difference));
+        differences.push_back(
+            absl::StrCat("form ", shape.form, " x", shape.team_size, " ", difference));
       }
     }
     return differences;
@@ -80,8 +83,8 @@ class Bench {
     const int64_t step = launcher.form() == Form::kCooperative ? 64 / shape.team_size : outputs;
     for (int64_t first = 0; first < outputs; first += step) {
       CHECK_OK(launcher.Launch({.tasks = tasks_.get() + first},
-                               {std::min(step, outputs - first), 0, shape.team_size}, scratch_.get(),
-                               stream_.get()));
+                               {std::min(step, outputs - first), 0, shape.team_size},
+                               scratch_.get(), stream_.get()));
     }
     CHECK(shape.team_size == 1 || launcher.form() != Form::kOneBlock) << "the launch was refused";
   }
@@ -104,7 +107,8 @@ void Sweep(uint64_t first_seed, int64_t rows, int least_vocab, int most_vocab) {
   const char* scale = std::getenv("TOKENDRAW_SWEEP_SCALE");
   rows = std::llround(std::ceil(static_cast<double>(rows) * (scale ? std::atof(scale) : 1)));
   const int64_t batch = std::clamp((2 << 20) / most_vocab, 1, Bench::kMaxBatch);
-  static std::vector<Bench> benches(scale && std::atof(scale) < 0.01 ? 1 : std::thread::hardware_concurrency());
+  static std::vector<Bench> benches(
+      scale && std::atof(scale) < 0.01 ? 1 : std::thread::hardware_concurrency());
   std::atomic<int64_t> next = 0;
   std::atomic<int> failures = 0;
   const auto run = [&](Bench& bench) {
@@ -112,7 +116,8 @@ void Sweep(uint64_t first_seed, int64_t rows, int least_vocab, int most_vocab) {
       testing::Random random(first_seed + first);
       std::vector<Scenario> scenarios;
       for (int64_t row = first; row < std::min(first + batch, rows); ++row) {
-        const double octave = testing::Uniform(random, std::log2(least_vocab), std::log2(most_vocab));
+        const double octave =
+            testing::Uniform(random, std::log2(least_vocab), std::log2(most_vocab));
         scenarios.emplace_back(first_seed + row, static_cast<int>(std::lround(std::exp2(octave))));
       }
       for (const std::string& difference : bench.Compare(scenarios)) {

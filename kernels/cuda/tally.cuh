@@ -68,7 +68,8 @@ TD_DEVICE int MergeFound(const Team& team) {
 #pragma unroll 1
   while (first < found.count && found.count <= kListCapacity) {
     const int count = min(found.count - first, 32);
-    const int slot = FromLane(LaneId() == 0 ? atomicAdd(&shared.list_count, count) : 0, 0) + LaneId();
+    const int slot =
+        FromLane(LaneId() == 0 ? atomicAdd(&shared.list_count, count) : 0, 0) + LaneId();
     if (LaneId() < count && slot < kListCapacity) shared.exposed.list[slot] = candidate;
     first += kThreads >> team.halvings();
     if (first < found.count) candidate = from[first + LaneId()];

@@ -153,8 +153,8 @@ struct Team {
 
   template <typename T, typename Meanwhile = Nothing>
   TD_DEVICE T ReduceContributed(Meanwhile meanwhile = {}) const {
-    return Exchange([] { return Contributed<T>(); }, [](const T& value) { return value.OverWarp(); },
-                    meanwhile);
+    return Exchange([] { return Contributed<T>(); },
+                    [](const T& value) { return value.OverWarp(); }, meanwhile);
   }
 
   template <typename T>

@@ -125,7 +125,7 @@ TD_DEVICE int GroupsPerBlock(const Team& team) { return kThreads >> team.halving
 
 TD_DEVICE void ExposeGroupMaxima(const Team& team) {
   const int groups = GroupsPerBlock(team);
-  const int group = kThreads - 1 - ThreadId();  // the first warps have other work
+  const int group = ThreadId();
   if (group < groups) {
     float max = -kInfinity;
 #pragma unroll
@@ -134,14 +134,14 @@ TD_DEVICE void ExposeGroupMaxima(const Team& team) {
     }
     team.Expose(&shared.exposed.group_maxima[group], max);
   }
-  __syncwarp();
 }
 
 // A different group's for each thread.
 TD_DEVICE float GroupMax(const Team& team) {
   if (team.size == 1) return shared.thread_maxima[ThreadId()];
   const int group = ThreadId() & (GroupsPerBlock(team) - 1);
-  return *team.At((ThreadId() << team.halvings()) / unsigned{kThreads}, &shared.exposed.group_maxima[group]);
+  return *team.At((ThreadId() << team.halvings()) / unsigned{kThreads},
+                  &shared.exposed.group_maxima[group]);
 }
 
 struct RowTop {
@@ -160,12 +160,7 @@ TD_DEVICE RowTop FindTop(const Team& team, const Reader& reader, Meanwhile meanw
   __syncthreads();
   if (team.size > 1) {
     ExposeGroupMaxima(team);
-    // The first warp must not tell the peers before this is done; the others need not wait.
-    if (WarpId() == 0) {
-      asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
-    } else {
-      asm volatile("bar.arrive 1, %0;" ::"n"(kThreads) : "memory");
-    }
+    __syncthreads();
   }
   const Peak peak = team.ReduceContributed<Peak>(meanwhile);
   return {FromKey(peak.key), peak.octet};

@@ -14,11 +14,8 @@ struct TuningRule {
 
 // The first rule that fits applies; otherwise a block takes a row alone.
 inline constexpr TuningRule kTuningRules[] = {
-    {16, 128 << 10, 0.25},
-    {8, 32 << 10, 0.4},
-    {4, 32 << 10, 0.45},
-    {2, 32 << 10, 0.5},
-    {2, 128 << 10, 0.9},
+    {16, 128 << 10, 0.25}, {8, 32 << 10, 0.4},  {4, 32 << 10, 0.45},
+    {2, 32 << 10, 0.5},    {2, 128 << 10, 0.9},
 };
 
 }  // namespace tokendraw::cuda

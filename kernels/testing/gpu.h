@@ -14,10 +14,10 @@
 namespace tokendraw::testing {
 
 // Skips without a GPU, or fails if TOKENDRAW_REQUIRE_GPU is set.
-#define TD_NEED_GPU()                                                                   \
-  if (int devices = 0; cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0) {   \
+#define TD_NEED_GPU()                                                                            \
+  if (int devices = 0; cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0) {            \
     if (std::getenv("TOKENDRAW_REQUIRE_GPU")) FAIL() << "a GPU is required, but none is usable"; \
-    GTEST_SKIP() << "no GPU";                                                           \
+    GTEST_SKIP() << "no GPU";                                                                    \
   }
 
 inline void Check(cudaError_t error) { CHECK_OK(cuda::ToStatus(error, "CUDA")); }
@@ -26,7 +26,8 @@ inline void Check(cudaError_t error) { CHECK_OK(cuda::ToStatus(error, "CUDA")); 
 template <typename T>
 class DeviceArray {
  public:
-  explicit DeviceArray(size_t size) : size_(size), memory_(cuda::AllocateDevice(size * sizeof(T)).value()) {}
+  explicit DeviceArray(size_t size)
+      : size_(size), memory_(cuda::AllocateDevice(size * sizeof(T)).value()) {}
   explicit DeviceArray(const std::vector<T>& values) : DeviceArray(values.size()) { Write(values); }
 
   T* get() const { return reinterpret_cast<T*>(memory_.get()); }

@@ -68,7 +68,8 @@ std::vector<float> MakeRow(RowKind kind, int vocab, Random& random) {
                  float value) { return random() % one_in == 0 ? 3 * value : masked; });
       break;
     case RowKind::kTieHeavy:
-      change([steps = 1 << random() % 5](float value) { return std::round(value * steps) / steps; });
+      change(
+          [steps = 1 << random() % 5](float value) { return std::round(value * steps) / steps; });
       break;
     case RowKind::kNarrow:
       change([width = std::ldexp(1.0F, -static_cast<int>(random() % 22))](float value) {
@@ -76,7 +77,8 @@ std::vector<float> MakeRow(RowKind kind, int vocab, Random& random) {
       });
       break;
     case RowKind::kEveryMagnitude:
-      change([&](float value) { return std::ldexp(value, static_cast<int>(random() % 270) - 150); });
+      change(
+          [&](float value) { return std::ldexp(value, static_cast<int>(random() % 270) - 150); });
       break;
     case RowKind::kSpecial: {
       const std::array<float, 6> specials = {NAN, -NAN, kInfinity, -kInfinity, 0.0F, -0.0F};
@@ -95,7 +97,9 @@ std::vector<float> MakeRow(RowKind kind, int vocab, Random& random) {
 void Store(std::span<const float> values, Dtype dtype, std::byte* out) {
   for (const float value : values) {
     const auto bits = std::bit_cast<uint32_t>(value);
-    const uint32_t stored = dtype == Dtype::kF32 ? bits : dtype == Dtype::kBf16 ? bits >> 16 : ToF16(value);
+    const uint32_t stored = dtype == Dtype::kF32    ? bits
+                            : dtype == Dtype::kBf16 ? bits >> 16
+                                                    : ToF16(value);
     std::memcpy(out, &stored, ElementBytes(dtype));
     out += ElementBytes(dtype);
   }

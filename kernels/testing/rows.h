@@ -24,7 +24,7 @@ enum class RowKind {
   kDescending,
   kMostlyMasked,
   kTieHeavy,
-  kNarrow,        // a few last bits apart
+  kNarrow,  // a few last bits apart
   kEveryMagnitude,
   kSpecial,  // a few NaNs, infinities or zeros of either sign
 };

@@ -34,7 +34,8 @@ size_t Padded(size_t bytes) { return CeilDiv<size_t>(bytes, 16) * 16 + 16; }
 
 Scenario::Scenario(uint64_t seed, int vocab) : seed_(seed), input_(16) {
   Random random(seed);
-  task_.row = {nullptr, vocab, OneOf(random, {Dtype::kF32, Dtype::kF16, Dtype::kBf16}), OneIn(random, 8)};
+  task_.row = {nullptr, vocab, OneOf(random, {Dtype::kF32, Dtype::kF16, Dtype::kBf16}),
+               OneIn(random, 8)};
   ChooseParams(random);
   if (OneIn(random, 3)) ChooseControls(random);
   ChooseResults(random);
@@ -53,12 +54,15 @@ void Scenario::ChooseParams(Random& random) {
   const int64_t vocab = task_.row.vocab;
   const auto any_k = static_cast<int64_t>(1 + random() % vocab);
   task_.params = {
-      .temperature = task_.row.probabilities ? OneOf(random, {0.0, 1.0, 1.0, 1.0})
-                                             : OneOf(random, {0.0, 1.0, 1.0, 1.0, 0.8, 0.8, 0.3, 1.7,
-                                                              Uniform(random, 0, 5), 1e-60, 1e30}),
-      .top_p = OneOf(random, {1.0, 1.0, 1.0, 0.9, 0.9, 0.999, Uniform(random, 0, 1), 0.0, 1 - 1e-12}),
+      .temperature = task_.row.probabilities
+                         ? OneOf(random, {0.0, 1.0, 1.0, 1.0})
+                         : OneOf(random, {0.0, 1.0, 1.0, 1.0, 0.8, 0.8, 0.3, 1.7,
+                                          Uniform(random, 0, 5), 1e-60, 1e30}),
+      .top_p =
+          OneOf(random, {1.0, 1.0, 1.0, 0.9, 0.9, 0.999, Uniform(random, 0, 1), 0.0, 1 - 1e-12}),
       .min_p = OneOf(random, {0.0, 0.0, 0.0, 0.0, 0.05, 0.001, Uniform(random, 0, 1), 1e-13}),
-      .top_k = OneOf<int64_t>(random, {0, 0, 0, 0, 1, 50, 50, 1 + any_k % 500, any_k, vocab - 1, vocab}),
+      .top_k =
+          OneOf<int64_t>(random, {0, 0, 0, 0, 1, 50, 50, 1 + any_k % 500, any_k, vocab - 1, vocab}),
       .seed = random(),
       .offset = random(),
       .stream = static_cast<uint32_t>(random()),
@@ -67,7 +71,8 @@ void Scenario::ChooseParams(Random& random) {
 
 void Scenario::ChooseControls(Random& random) {
   const int vocab = task_.row.vocab;
-  const int most = task_.row.probabilities ? 0 : OneOf(random, {4, 2000, std::min(2 * vocab, 131072)});
+  const int most =
+      task_.row.probabilities ? 0 : OneOf(random, {4, 2000, std::min(2 * vocab, 131072)});
   std::vector<int32_t> biased = SomeIds(random, vocab, std::min(most, 300));
   std::ranges::sort(biased);
   biased.erase(std::ranges::unique(biased).begin(), biased.end());
@@ -79,14 +84,21 @@ void Scenario::ChooseControls(Random& random) {
   const auto banned = SomeIds(random, vocab, vocab / 4 + 1);
   const auto prompt = SomeIds(random, vocab, most);
   const auto output = SomeIds(random, vocab, most);
-  const ControlLists lists{biased, biases, allowed, banned, prompt, output,
-                           OneOf(random, {1.0F, 1.3F, 0.7F}), OneOf(random, {0.0F, 0.4F}),
+  const ControlLists lists{biased,
+                           biases,
+                           allowed,
+                           banned,
+                           prompt,
+                           output,
+                           OneOf(random, {1.0F, 1.3F, 0.7F}),
+                           OneOf(random, {0.0F, 0.4F}),
                            OneOf(random, {0.0F, -0.5F})};
   std::vector<std::byte> packed(PackedBytes(lists, vocab));
   task_.controls = PackControls(lists, vocab, packed.data(), packed.data());
   if (task_.controls.words) {
     words_at_ = Append(packed);
-    edits_at_ = words_at_ + (reinterpret_cast<const std::byte*>(task_.controls.edits) - packed.data());
+    edits_at_ =
+        words_at_ + (reinterpret_cast<const std::byte*>(task_.controls.edits) - packed.data());
   }
   if (OneIn(random, 2)) return;
   const int words = CeilDiv(vocab, 32);
@@ -134,7 +146,8 @@ void Scenario::ChooseResults(Random& random) {
     results.num_requested = static_cast<int32_t>(requested.size());
     requested_at_ = Append(std::as_bytes(std::span(requested)));
   }
-  ForEachResult(results, [&](const char*, auto*, size_t count) { result_bytes_ += Padded(4 * count); });
+  ForEachResult(results,
+                [&](const char*, auto*, size_t count) { result_bytes_ += Padded(4 * count); });
 }
 
 void Scenario::ChooseRow(Random& random) {
@@ -174,12 +187,14 @@ void Scenario::Normalize(std::byte* buffer) const {
   std::vector<std::pair<int32_t, float>> top(results.top_n);
   for (size_t i = 0; i < top.size(); ++i) top[i] = {results.top_ids[i], results.top_logprobs[i]};
   std::ranges::sort(top);
-  for (size_t i = 0; i < top.size(); ++i) std::tie(results.top_ids[i], results.top_logprobs[i]) = top[i];
+  for (size_t i = 0; i < top.size(); ++i)
+    std::tie(results.top_ids[i], results.top_logprobs[i]) = top[i];
 }
 
 std::string Scenario::Difference(const std::byte* expected, const std::byte* actual) const {
   if (std::memcmp(expected, actual, result_bytes_) == 0) return "";
-  const size_t at = (std::mismatch(expected, expected + result_bytes_, actual).first - expected) / 4;
+  const size_t at =
+      (std::mismatch(expected, expected + result_bytes_, actual).first - expected) / 4;
   std::string field;
   size_t start = 0;
   Results results = task_.results;
@@ -187,14 +202,19 @@ std::string Scenario::Difference(const std::byte* expected, const std::byte* act
     if (at >= start) field = absl::StrFormat("%s[%d of %d]", name, at - start, count);
     start += Padded(4 * count) / 4;
   });
-  const auto word = [at](const std::byte* bytes) { return reinterpret_cast<const uint32_t*>(bytes)[at]; };
+  const auto word = [at](const std::byte* bytes) {
+    return reinterpret_cast<const uint32_t*>(bytes)[at];
+  };
   const Params& params = task_.params;
   return absl::StrFormat(
-      "Scenario(%d, %d): %s row, dtype %d, probabilities %d, controls %d, T %g, k %d, p %g, min-p %g, "
+      "Scenario(%d, %d): %s row, dtype %d, probabilities %d, controls %d, T %g, k %d, p %g, min-p "
+      "%g, "
       "order %d, logprobs %d: %s is %#x, not %#x",
-      seed_, task_.row.vocab, kRowKindNames[static_cast<int>(kind_)], static_cast<int>(task_.row.dtype),
-      task_.row.probabilities, words_at_ || mask_at_, params.temperature, params.top_k, params.top_p,
-      params.min_p, static_cast<int>(params.filter_order), static_cast<int>(results.logprob_kind), field, word(actual), word(expected));
+      seed_, task_.row.vocab, kRowKindNames[static_cast<int>(kind_)],
+      static_cast<int>(task_.row.dtype), task_.row.probabilities, words_at_ || mask_at_,
+      params.temperature, params.top_k, params.top_p, params.min_p,
+      static_cast<int>(params.filter_order), static_cast<int>(results.logprob_kind), field,
+      word(actual), word(expected));
 }
 
 }  // namespace tokendraw::testing

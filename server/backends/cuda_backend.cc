@@ -36,14 +36,17 @@ class CudaLane final : public Lane {
     const Buffers& slot = slots_[index];
     cudaStream_t stream = stream_.get();
     const auto upload = [&](size_t offset, const std::byte* from, size_t bytes) {
-      return cudaMemcpyAsync(slot.device.get() + offset, from, bytes, cudaMemcpyHostToDevice, stream);
+      return cudaMemcpyAsync(slot.device.get() + offset, from, bytes, cudaMemcpyHostToDevice,
+                             stream);
     };
     TD_RETURN_IF_CUDA_ERROR(cudaSetDevice(device_));
     TD_RETURN_IF_CUDA_ERROR(cudaEventRecord(slot.began.get(), stream));
     // Tasks alone are read across the bus sooner than a transfer could start.
     cuda::Work work{.tasks = batch.tasks.data()};
-    if (const size_t before_tasks = batch.staged_bytes - batch.tasks.size_bytes(); before_tasks > 0) {
-      TD_RETURN_IF_ERROR(cuda::ToStatus(upload(0, slot.host.get(), batch.staged_bytes), "transfer"));
+    if (const size_t before_tasks = batch.staged_bytes - batch.tasks.size_bytes();
+        before_tasks > 0) {
+      TD_RETURN_IF_ERROR(
+          cuda::ToStatus(upload(0, slot.host.get(), batch.staged_bytes), "transfer"));
       work.tasks = reinterpret_cast<const Task*>(slot.device.get() + before_tasks);
     }
     for (const DirectCopy& copy : batch.copies) {
@@ -53,7 +56,8 @@ class CudaLane final : public Lane {
 
     cuda::BatchShape shape{.outputs = std::ssize(batch.tasks)};
     for (const Task& task : batch.tasks) {
-      shape.row_bytes = std::max<int64_t>(shape.row_bytes, task.row.vocab * ElementBytes(task.row.dtype));
+      shape.row_bytes =
+          std::max<int64_t>(shape.row_bytes, task.row.vocab * ElementBytes(task.row.dtype));
     }
     TD_RETURN_IF_ERROR(launcher_.Launch(work, shape, scratch_.get(), stream));
     TD_RETURN_IF_CUDA_ERROR(cudaEventRecord(slot.ended.get(), stream));

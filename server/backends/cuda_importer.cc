@@ -55,7 +55,8 @@ absl::StatusOr<Handle> ReadHandle(const char* field, std::string_view bytes) {
 
 absl::Status Opened(const char* field, cudaError_t error) {
   if (error == cudaSuccess) return absl::OkStatus();
-  return absl::InvalidArgumentError(cuda::ToStatus(error, absl::StrCat("cannot open ", field)).message());
+  return absl::InvalidArgumentError(
+      cuda::ToStatus(error, absl::StrCat("cannot open ", field)).message());
 }
 
 // The size comes from the driver, never from the caller.
@@ -89,13 +90,15 @@ class CudaImporter final : public Importer {
     TD_ASSIGN_OR_RETURN(const auto memory,
                         ReadHandle<cudaIpcMemHandle_t>("cuda.memory_handle", handles.memory));
     void* start = nullptr;
-    TD_RETURN_IF_ERROR(Opened("cuda.memory_handle",
-                              cudaIpcOpenMemHandle(&start, memory, cudaIpcMemLazyEnablePeerAccess)));
+    TD_RETURN_IF_ERROR(
+        Opened("cuda.memory_handle",
+               cudaIpcOpenMemHandle(&start, memory, cudaIpcMemLazyEnablePeerAccess)));
     IpcMapping mapping(static_cast<std::byte*>(start));
     cudaPointerAttributes attributes{};
     TD_RETURN_IF_CUDA_ERROR(cudaPointerGetAttributes(&attributes, start));
     if (attributes.device != device_) {
-      return absl::FailedPreconditionError("cuda.memory_handle is from another GPU than the server's");
+      return absl::FailedPreconditionError(
+          "cuda.memory_handle is from another GPU than the server's");
     }
     TD_ASSIGN_OR_RETURN(const size_t bytes, BytesFrom(mapping.get()));
 

@@ -19,6 +19,16 @@ Worker::Source OnlyPiece(Piece piece) {
   };
 }
 
+// Its token is 1.
+std::shared_ptr<Job> TrivialJob() {
+  static constexpr std::array<float, 3> kRow = {0, 1, 0};
+  Request request{.logits = {.rows = 1, .shape = {.vocab = kRow.size()}},
+                  .outputs = 1,
+                  .settings = {{.params = {.top_k = 1}}}};
+  request.logits.bytes.Append(std::as_bytes(std::span(kRow)));
+  return std::make_shared<Job>(request, Job::Options(), nullptr);
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const Options& options, Backend::Traits traits, Observer& observer)
@@ -45,14 +55,11 @@ Scheduler::~Scheduler() {
   for (const auto& seat : seats_) seat->thread.join();
 }
 
+void Scheduler::Probe() { Submit(TrivialJob()); }
+
 absl::Status Scheduler::WarmUp() {
-  static constexpr std::array<float, 3> kRow = {0, 1, 0};
-  Request request{.logits = {.rows = 1, .shape = {.vocab = kRow.size()}},
-                  .outputs = 1,
-                  .settings = {{.params = {.top_k = 1}}}};
-  request.logits.bytes.Append(std::as_bytes(std::span(kRow)));
   for (const auto& seat : seats_) {
-    const auto job = std::make_shared<Job>(request, Job::Options(), nullptr);
+    const auto job = TrivialJob();
     TD_RETURN_IF_ERROR(seat->worker->Drain(OnlyPiece({job, 0, 1})));
     if (job->reply().tokens[0] != 1) return absl::InternalError("warm-up drew a wrong token");
   }
@@ -64,12 +71,14 @@ void Scheduler::Submit(std::shared_ptr<Job> job) {
   const size_t bytes = Slot::BytesPerOutput(request);
   const size_t room = options_.slot_bytes / 16 * 16;
   if (bytes > room) {
-    return job->Abort(absl::ResourceExhaustedError(absl::StrCat(
-        "one output needs ", bytes, " bytes of staging, but --slot_bytes is ", options_.slot_bytes)));
+    return job->Abort(absl::ResourceExhaustedError(
+        absl::StrCat("one output needs ", bytes, " bytes of staging, but --slot_bytes is ",
+                     options_.slot_bytes)));
   }
-  const bool staged = request.logits.transport == Transport::kInline || !traits_.reads_shared_memory;
-  const auto per_turn = static_cast<int64_t>(
-      traits_.piece_work * (staged ? 1 : kUnstagedDiscount) / request.WorkPerOutput());
+  const bool staged =
+      request.logits.transport == Transport::kInline || !traits_.reads_shared_memory;
+  const auto per_turn = static_cast<int64_t>(traits_.piece_work * (staged ? 1 : kUnstagedDiscount) /
+                                             request.WorkPerOutput());
   const bool small = request.outputs <= std::min(per_turn, static_cast<int64_t>(room / bytes));
   absl::Status refusal = job->Interest(Clock::now());
 

@@ -40,6 +40,9 @@ class Scheduler {
   // Samples a row on every worker. Call it before the first Submit.
   absl::Status WarmUp();
 
+  // Has a worker find out whether the device still works; CheckHealth will tell.
+  void Probe();
+
   // Not OK once a worker has failed or stalled; every job, then and later, ends as UNAVAILABLE.
   // Stalls are noticed only here, so call it regularly.
   absl::Status CheckHealth();

@@ -54,7 +54,8 @@ const std::byte* Slot::CopyDirectly(const Logits& logits, int64_t first_row, int
 }
 
 const std::byte* Slot::PackRow(const Logits& logits, int64_t row) {
-  if (logits.transport == Transport::kCudaIpc) return logits.bytes.data() + row * logits.stride_bytes;
+  if (logits.transport == Transport::kCudaIpc)
+    return logits.bytes.data() + row * logits.stride_bytes;
   if (logits.transport == Transport::kSharedMemory && direct_copies_) {
     return CopyDirectly(logits, row, 1);
   }

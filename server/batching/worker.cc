@@ -77,7 +77,8 @@ absl::Status Worker::Fill(int index, const Source& source) {
     if (slot.pieces().empty()) observer_.OnSlotsInUse(1);
     work += piece->count * piece->job->request().WorkPerOutput();
     report.rows += piece->count;
-    report.calls += std::ranges::find(slot.pieces(), piece->job, &Piece::job) == slot.pieces().end();
+    report.calls +=
+        std::ranges::find(slot.pieces(), piece->job, &Piece::job) == slot.pieces().end();
     const Clock::time_point began = Clock::now();
     slot.Pack(*std::move(piece));
     report.pack_seconds += Seconds(Clock::now() - began);

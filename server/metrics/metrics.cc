@@ -44,11 +44,12 @@ Metrics::Metrics(const std::string& backend, int workers, size_t pending_bytes_l
   const auto histograms = [&](const char* name, const char* help) -> auto& {
     return family(prometheus::BuildHistogram(), name, help);
   };
-  const auto gauge = [&](const char* name, const char* help, const prometheus::Labels& labels = {}) {
+  const auto gauge = [&](const char* name, const char* help,
+                         const prometheus::Labels& labels = {}) {
     return &family(prometheus::BuildGauge(), name, help).Add(labels);
   };
-  const Buckets seconds = {1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01,
-                           0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10};
+  const Buckets seconds = {1e-5,  2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01,
+                           0.025, 0.05,   0.1,  0.25, 0.5,    1,    2.5,  5,      10};
   const Buckets counts = {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096};
   const Buckets ratios = {0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 1};
   const char* const methods[] = {"sample", "stream"};
@@ -122,9 +123,7 @@ void Metrics::TimeCall(Method method, double seconds) {
 
 void Metrics::CountRefusal(Refusal refusal) { refusals_[Index(refusal)]->Increment(); }
 
-void Metrics::CountRowError(Reason reason) {
-  row_errors_.at(Index(reason) - 1)->Increment();
-}
+void Metrics::CountRowError(Reason reason) { row_errors_.at(Index(reason) - 1)->Increment(); }
 
 void Metrics::CountLogits(Transport transport, size_t bytes) {
   logits_bytes_[Index(transport)]->Increment(static_cast<double>(bytes));

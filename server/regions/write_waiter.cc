@@ -24,6 +24,8 @@ bool WriteWaiter::Advance(const Waiting& waiting) {
     scheduler_.Submit(waiting.job);
     return true;
   }
+  // The fault may be this caller's event, or a dead context that no worker has met yet.
+  if (!written.ok()) scheduler_.Probe();
   const Clock::time_point now = Clock::now();
   absl::Status status = written.ok() ? waiting.job->Interest(now) : written.status();
   if (now - waiting.since > timeout_) {

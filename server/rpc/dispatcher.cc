@@ -53,8 +53,7 @@ absl::Status Dispatcher::Refuse(Refusal refusal) const {
   static constexpr const char* kMessages[] = {
       "the server is overloaded (--max_calls); retry",
       "the server is overloaded (--max_pending_bytes); retry",
-      "the server is overloaded (--max_pending_work); retry",
-      "the server is shutting down; retry"};
+      "the server is overloaded (--max_pending_work); retry", "the server is shutting down; retry"};
   parts_.metrics.CountRefusal(refusal);
   return absl::UnavailableError(kMessages[static_cast<int>(refusal)]);
 }
@@ -66,8 +65,9 @@ absl::Status Dispatcher::Admit(Admission::Ticket& ticket, Load load) const {
 
 absl::Status Dispatcher::AdmitAnnounced(Admission::Ticket& ticket, uint64_t bytes) const {
   if (bytes > parts_.limits.max_request_bytes) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "the request has ", bytes, " bytes, but max_request_bytes is ", parts_.limits.max_request_bytes));
+    return absl::ResourceExhaustedError(absl::StrCat("the request has ", bytes,
+                                                     " bytes, but max_request_bytes is ",
+                                                     parts_.limits.max_request_bytes));
   }
   if (bytes > 0) return Admit(ticket, {bytes, bytes / sizeof(float)});
   return Admit(ticket, {.bytes = std::min<uint64_t>(1 << 20, parts_.admission.small().bytes)});

@@ -24,7 +24,7 @@ namespace tokendraw {
 // The gRPC call that a request came on.
 struct Origin {
   Method method;
-  std::string peer;
+  std::string peer;  // tells connections apart
   Clock::time_point deadline;
   std::shared_ptr<std::atomic<bool>> cancelled = std::make_shared<std::atomic<bool>>(false);
 };

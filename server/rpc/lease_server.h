@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/batching/job.h"
 #include "proto/unix_socket.h"
+#include "server/batching/job.h"
 #include "server/regions/registry.h"
 
 namespace tokendraw {

@@ -3,7 +3,9 @@
 #include <deque>
 #include <utility>
 
+#include "absl/hash/hash.h"
 #include "absl/strings/numbers.h"
+#include "grpc/grpc_security.h"
 #include "grpcpp/impl/proto_utils.h"
 #include "server/rpc/write_response.h"
 
@@ -13,10 +15,20 @@ namespace {
 // A call that never sends its request, or never takes its reply, must not keep its share.
 constexpr auto kStallTimeout = std::chrono::seconds(30);
 
-Origin OriginOf(Method method, const grpc::CallbackServerContext& context) {
+// Unix peers have no address, but each connection has an authentication context of its own.
+std::string PeerOf(grpc::CallbackServerContext& context) {
+  std::string peer = context.peer();
+  if (peer != "unix:") return peer;
+  grpc_auth_context* connection = grpc_call_auth_context(context.c_call());
+  absl::StrAppend(&peer, absl::Hex(absl::HashOf(connection)));
+  grpc_auth_context_release(connection);
+  return peer;
+}
+
+Origin OriginOf(Method method, grpc::CallbackServerContext& context) {
   constexpr auto kFarEnough = std::chrono::hours(24 * 365);
   const auto left = context.deadline() - std::chrono::system_clock::now();
-  return {method, context.peer(),
+  return {method, PeerOf(context),
           left > kFarEnough ? Clock::time_point::max() : Clock::now() + left};
 }
 
@@ -52,7 +64,10 @@ class Reactor : public RawReactor<Response>,
   // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): make_shared needs it.
   Reactor(Method method, grpc::CallbackServerContext& context, const Dispatcher& dispatcher,
           OpenCalls& calls)
-      : origin_(OriginOf(method, context)), context_(context), dispatcher_(dispatcher), calls_(calls) {}
+      : origin_(OriginOf(method, context)),
+        context_(context),
+        dispatcher_(dispatcher),
+        calls_(calls) {}
 
   void OnCancel() override { *origin_.cancelled = true; }
 
@@ -97,10 +112,9 @@ class SampleReactor final : public Reactor<SampleReactor, v1::SampleResponse> {
   void OnReadDone(bool received) override {
     if (!receiving_.exchange(false)) return;
     if (!received) return Reject(absl::CancelledError("the call ended without a request"));
-    dispatcher_.Dispatch(origin_, incoming_, ticket_,
-                         [self = shared_from_this()](uint64_t, auto result) {
-                           self->Answer(std::move(result));
-                         });
+    dispatcher_.Dispatch(
+        origin_, incoming_, ticket_,
+        [self = shared_from_this()](uint64_t, auto result) { self->Answer(std::move(result)); });
   }
 
   void EndIfStalled(Clock::time_point now) override {

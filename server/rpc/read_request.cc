@@ -115,16 +115,16 @@ absl::StatusOr<OutputSettings> ReadSettings(const v1::Params& message, const Row
                  .offset = message.offset(),
                  .stream = message.stream(),
                  .filter_order = static_cast<FilterOrder>(message.filter_order())},
-      .controls = {.biased = std::span(storage.biased).subspan(first_bias),
-                   .biases = std::span(storage.biases).subspan(first_bias),
-                   .allowed = SpanOf(message.allowed_token_ids()),
-                   .banned = SpanOf(message.banned_token_ids()),
-                   .prompt = SpanOf(message.prompt_token_ids()),
-                   .output = SpanOf(message.output_token_ids()),
-                   .repetition_penalty =
-                       message.has_repetition_penalty() ? message.repetition_penalty() : 1,
-                   .frequency_penalty = message.frequency_penalty(),
-                   .presence_penalty = message.presence_penalty()}};
+      .controls = {
+          .biased = std::span(storage.biased).subspan(first_bias),
+          .biases = std::span(storage.biases).subspan(first_bias),
+          .allowed = SpanOf(message.allowed_token_ids()),
+          .banned = SpanOf(message.banned_token_ids()),
+          .prompt = SpanOf(message.prompt_token_ids()),
+          .output = SpanOf(message.output_token_ids()),
+          .repetition_penalty = message.has_repetition_penalty() ? message.repetition_penalty() : 1,
+          .frequency_penalty = message.frequency_penalty(),
+          .presence_penalty = message.presence_penalty()}};
   TD_RETURN_IF_ERROR(ValidateParams(settings.params, shape.probabilities));
   TD_RETURN_IF_ERROR(ValidateControls(settings.controls, shape.vocab, shape.probabilities));
   return settings;

@@ -93,7 +93,8 @@ absl::Status CheckNotTaken(std::string_view address) {
   if (!absl::ConsumePrefix(&address, "unix:")) return absl::OkStatus();
   TD_ASSIGN_OR_RETURN(const UnixAddress path, UnixAddress::Of(std::string(address)));
   if (!path.Connect(SOCK_STREAM).ok()) return absl::OkStatus();
-  return absl::UnavailableError(absl::StrCat("cannot listen on unix:", address, ": the address is taken"));
+  return absl::UnavailableError(
+      absl::StrCat("cannot listen on unix:", address, ": the address is taken"));
 }
 
 // Replaces a port of 0 in `addresses` with the one chosen.
@@ -143,16 +144,21 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const Options& optio
   if (!options.probe_address.empty()) {
     grpc::ServerBuilder probe_builder;
     std::vector<std::string> addresses = {options.probe_address};
-    TD_ASSIGN_OR_RETURN(server, Listen(probe_builder, addresses, grpc::InsecureServerCredentials()));
+    TD_ASSIGN_OR_RETURN(server,
+                        Listen(probe_builder, addresses, grpc::InsecureServerCredentials()));
     self->servers_.push_back(std::move(server));
   }
   return self;
 }
 
 RpcServer::~RpcServer() {
-  // Health watchers never end by themselves; the moment of grace lets last replies out.
-  const auto deadline = std::chrono::system_clock::now() + std::chrono::milliseconds(250);
-  for (const auto& server : servers_) server->Shutdown(deadline);
+  for (const auto& server : servers_) server->Shutdown(std::chrono::system_clock::now());
+}
+
+void RpcServer::RemoveSockets() const {
+  for (std::string_view address : addresses_) {
+    if (absl::ConsumePrefix(&address, "unix:")) unlink(std::string(address).c_str());
+  }
 }
 
 void RpcServer::SetReady(bool ready) {

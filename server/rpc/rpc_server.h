@@ -53,6 +53,8 @@ class RpcServer {
   const std::vector<std::string>& addresses() const { return addresses_; }
   OpenCalls& calls() { return calls_; }
   void SetReady(bool ready);
+  // For a process that will exit without this destructor.
+  void RemoveSockets() const;
 
  private:
   explicit RpcServer(int max_calls);

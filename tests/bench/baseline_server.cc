@@ -17,11 +17,13 @@ void CopyAndAnswer(const v1::SampleRequest& request, v1::SampleResponse& respons
   thread_local std::vector<char> copy;
   copy.resize(std::max(copy.size(), request.logits().data().size()));
   auto out = copy.begin();
-  for (const std::string_view chunk : request.logits().data().Chunks()) out = std::ranges::copy(chunk, out).out;
+  for (const std::string_view chunk : request.logits().data().Chunks())
+    out = std::ranges::copy(chunk, out).out;
   response.mutable_token_ids()->Resize(static_cast<int>(request.logits().rows()), 0);
 }
 
-class Echo final : public grpc::ServerBidiReactor<v1::SampleStreamRequest, v1::SampleStreamResponse> {
+class Echo final
+    : public grpc::ServerBidiReactor<v1::SampleStreamRequest, v1::SampleStreamResponse> {
  public:
   Echo() { StartRead(&step_); }
 
@@ -32,7 +34,9 @@ class Echo final : public grpc::ServerBidiReactor<v1::SampleStreamRequest, v1::S
     StartWrite(&reply_);
   }
 
-  void OnWriteDone(bool written) override { written ? StartRead(&step_) : Finish(grpc::Status::OK); }
+  void OnWriteDone(bool written) override {
+    written ? StartRead(&step_) : Finish(grpc::Status::OK);
+  }
   void OnDone() override { delete this; }
 
  private:
@@ -41,7 +45,8 @@ class Echo final : public grpc::ServerBidiReactor<v1::SampleStreamRequest, v1::S
 };
 
 class Baseline final : public v1::Sampler::CallbackService {
-  grpc::ServerUnaryReactor* Sample(grpc::CallbackServerContext* context, const v1::SampleRequest* request,
+  grpc::ServerUnaryReactor* Sample(grpc::CallbackServerContext* context,
+                                   const v1::SampleRequest* request,
                                    v1::SampleResponse* response) override {
     CopyAndAnswer(*request, *response);
     grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
@@ -72,6 +77,7 @@ int main(int argc, char** argv) {
                           .RegisterService(&service)
                           .BuildAndStart();
   if (!server) return 1;
-  server->GetHealthCheckService()->SetServingStatus(tokendraw::v1::Sampler::service_full_name(), true);
+  server->GetHealthCheckService()->SetServingStatus(tokendraw::v1::Sampler::service_full_name(),
+                                                    true);
   server->Wait();
 }

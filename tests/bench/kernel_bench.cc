@@ -7,7 +7,7 @@
 //   kernel_bench profile   one launch of each mode at batch 1 and 256, for Nsight Compute
 //
 // Each figure is the median of 9 replays of a graph of launches on distinct rows, after the L2
-// cache has been overwritten.
+// cache has been evicted.
 
 #include <algorithm>
 #include <cstdio>
@@ -32,13 +32,14 @@ struct Mode {
 };
 
 constexpr Params kTopKThenTopP{.top_p = 0.9, .top_k = 50};
-constexpr Mode kModes[] = {{"greedy", {.temperature = 0}},
-                           {"temperature", {.temperature = 0.8}},
-                           {"min_p", {.min_p = 0.05}},
-                           {"top_k", {.top_k = 50}},
-                           {"top_p", {.top_p = 0.9}},
-                           {"top_k_first", kTopKThenTopP},
-                           {"joint", {.top_p = 0.9, .top_k = 50, .filter_order = FilterOrder::kJoint}}};
+constexpr Mode kModes[] = {
+    {"greedy", {.temperature = 0}},
+    {"temperature", {.temperature = 0.8}},
+    {"min_p", {.min_p = 0.05}},
+    {"top_k", {.top_k = 50}},
+    {"top_p", {.top_p = 0.9}},
+    {"top_k_first", kTopKThenTopP},
+    {"joint", {.top_p = 0.9, .top_k = 50, .filter_order = FilterOrder::kJoint}}};
 
 class Timer {
  public:
@@ -46,21 +47,26 @@ class Timer {
     row_ = {pool_.get(), vocab, dtype};
     std::vector<std::byte> rows(kDistinctRows * RowBytes());
     Random random(1);
-    for (int i = 0; i < kDistinctRows; ++i) Store(MakeRow(kind, vocab, random), dtype, &rows[i * RowBytes()]);
+    for (int i = 0; i < kDistinctRows; ++i)
+      Store(MakeRow(kind, vocab, random), dtype, &rows[i * RowBytes()]);
     pool_.Write(rows);
     for (int64_t filled = std::ssize(rows); filled < kPoolBytes; filled *= 2) {
-      Check(cudaMemcpy(pool_.get() + filled, pool_.get(), std::min(filled, kPoolBytes - filled), cudaMemcpyDefault));
+      Check(cudaMemcpy(pool_.get() + filled, pool_.get(), std::min(filled, kPoolBytes - filled),
+                       cudaMemcpyDefault));
     }
   }
 
   void LaunchOnce(const Params& params, int64_t batch) {
-    CHECK_OK(launcher_.Launch(Describe(params, batch, {}), {batch, RowBytes()}, nullptr, stream_.get()));
+    CHECK_OK(
+        launcher_.Launch(Describe(params, batch, {}), {batch, RowBytes()}, nullptr, stream_.get()));
     Check(cudaDeviceSynchronize());
   }
 
-  double Time(const Params& params, int64_t batch, int team_size = 0, const cuda::Work& extras = {}) {
+  double Time(const Params& params, int64_t batch, int team_size = 0,
+              const cuda::Work& extras = {}) {
     cuda::Work work = Describe(params, batch, extras);
-    const int64_t launches = std::min<int64_t>(kPoolBytes / (batch * RowBytes()), batch > 64 ? 8 : 32);
+    const int64_t launches =
+        std::min<int64_t>(kPoolBytes / (batch * RowBytes()), batch > 64 ? 8 : 32);
     Check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeGlobal));
     for (int64_t i = 0; i < launches; ++i) {
       work.first.row.data = pool_.get() + i * batch * RowBytes();
@@ -82,6 +88,17 @@ class Timer {
     return work;
   }
 
+  // By reading: a write would leave dirty lines for the timed launches to flush.
+  void Evict() {
+    constexpr int64_t kRows = kEvictorBytes / (4 * kMaxVocab);
+    const cuda::Work work{.rows = kRows,
+                          .stride_bytes = 4 * kMaxVocab,
+                          .first = {.row = {evictor_.get(), kMaxVocab},
+                                    .params = {.temperature = 0},
+                                    .results = {.tokens = tokens_.get()}}};
+    CHECK_OK(launcher_.Launch(work, {kRows, 4 * kMaxVocab}, nullptr, stream_.get()));
+  }
+
   float MedianReplayMs() {
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t replay = nullptr;
@@ -89,7 +106,7 @@ class Timer {
     Check(cudaGraphInstantiate(&replay, graph));
     std::array<float, 9> times{};
     for (float& time : times) {
-      Check(cudaMemsetAsync(evictor_.get(), 0, kEvictorBytes, stream_.get()));
+      Evict();
       Check(cudaEventRecord(began_.get(), stream_.get()));
       Check(cudaGraphLaunch(replay, stream_.get()));
       Check(cudaEventRecord(ended_.get(), stream_.get()));
@@ -128,7 +145,8 @@ void Teams(Timer& timer) {
     timer.Fill(kind, dtype, vocab);
     for (const int batch : {1, 8, 64, 256}) {
       for (int team = batch <= 8 ? 4 : 1; team <= (batch <= 8 ? 16 : 8); team *= 2) {
-        std::printf("%s %d %d %d %d:", kRowKindNames[static_cast<int>(kind)], ElementBytes(dtype), vocab, batch, team);
+        std::printf("%s %d %d %d %d:", kRowKindNames[static_cast<int>(kind)], ElementBytes(dtype),
+                    vocab, batch, team);
         for (const Mode& mode : kModes) std::printf(" %.1f", timer.Time(mode.params, batch, team));
         std::puts("");
       }
@@ -152,8 +170,9 @@ void Cliffs(Timer& timer) {
       std::puts("");
     }
   };
-  for (const RowKind kind : {RowKind::kPeaked, RowKind::kCrowded, RowKind::kFlat, RowKind::kAllEqual,
-                             RowKind::kAllNegative, RowKind::kAscending, RowKind::kDescending}) {
+  for (const RowKind kind :
+       {RowKind::kPeaked, RowKind::kCrowded, RowKind::kFlat, RowKind::kAllEqual,
+        RowKind::kAllNegative, RowKind::kAscending, RowKind::kDescending}) {
     timer.Fill(kind, Dtype::kBf16, kVocab);
     line(kind, 50);
     if (kind != RowKind::kPeaked) continue;
@@ -191,7 +210,10 @@ void WithControls(Timer& timer) {
   std::vector<uint32_t> mask(kBatch * kWords);
   for (uint32_t& word : mask) word = static_cast<uint32_t>(random());
   std::vector<int32_t> history(2000);
-  const ControlLists lists{.output = history, .repetition_penalty = 1.1F, .frequency_penalty = 0.1F, .presence_penalty = 0.1F};
+  const ControlLists lists{.output = history,
+                           .repetition_penalty = 1.1F,
+                           .frequency_penalty = 0.1F,
+                           .presence_penalty = 0.1F};
   const size_t bytes = PackedBytes(lists, kVocab);
   std::vector<std::byte> packed(kBatch * bytes);
   DeviceArray<std::byte> device_packed(packed.size());
@@ -215,13 +237,17 @@ void WithControls(Timer& timer) {
   line("plain", {});
   const DeviceArray no_controls((std::vector<Controls>(kBatch)));
   line("empty controls", {.controls = no_controls.get(), .controls_step = 1});
-  cuda::Work work{.mask_step = kWords, .first = {.controls = {.mask = device_mask.get(), .mask_words = kWords}}};
+  cuda::Work work{.mask_step = kWords,
+                  .first = {.controls = {.mask = device_mask.get(), .mask_words = kWords}}};
   line("mask", work);
   work.controls = device_controls.get();
   work.controls_step = 1;
   line("mask, penalties", work);
-  work.first.results = {.sampled_logprobs = scores.get(), .ranks = ids.get(), .top_ids = ids.get() + kBatch,
-                        .top_logprobs = scores.get() + kBatch, .top_n = kTopN};
+  work.first.results = {.sampled_logprobs = scores.get(),
+                        .ranks = ids.get(),
+                        .top_ids = ids.get() + kBatch,
+                        .top_logprobs = scores.get() + kBatch,
+                        .top_n = kTopN};
   for (const auto& [name, kind] : {std::pair{"mask, penalties, top 5 raw", LogprobKind::kRaw},
                                    {"mask, penalties, top 5 adjusted", LogprobKind::kAdjusted},
                                    {"mask, penalties, top 5 tempered", LogprobKind::kTempered},
@@ -237,8 +263,13 @@ void WithControls(Timer& timer) {
 int main(int argc, char** argv) {
   namespace bench = tokendraw::testing;
   const std::map<std::string_view, void (*)(bench::Timer&)> parts = {
-      {"teams", bench::Teams}, {"cliffs", bench::Cliffs}, {"scaling", bench::Scaling}, {"controls", bench::WithControls}, {"profile", bench::Profile}};
-  if (argc < 2 || !std::all_of(argv + 1, argv + argc, [&](char* name) { return parts.contains(name); })) {
+      {"teams", bench::Teams},
+      {"cliffs", bench::Cliffs},
+      {"scaling", bench::Scaling},
+      {"controls", bench::WithControls},
+      {"profile", bench::Profile}};
+  if (argc < 2 ||
+      !std::all_of(argv + 1, argv + argc, [&](char* name) { return parts.contains(name); })) {
     std::fputs("usage: kernel_bench teams|cliffs|scaling|controls|profile...\n", stderr);
     return 2;
   }

@@ -40,7 +40,9 @@ void Serve(Mailbox& mailbox) {
   const DeviceArray logit(std::vector<float>{0});
   const DeviceArray<int32_t> token(1);
   const cuda::Work work{.rows = 1,
-                        .first = {.row = {logit.get(), 1}, .params = {.temperature = 0}, .results = {.tokens = token.get()}}};
+                        .first = {.row = {logit.get(), 1},
+                                  .params = {.temperature = 0},
+                                  .results = {.tokens = token.get()}}};
   cudaEvent_t written = nullptr;
   Await(mailbox.asked, 1);
   Check(cudaIpcOpenEventHandle(&written, mailbox.written));
@@ -76,7 +78,8 @@ double Decode(Mailbox& mailbox) {
 
 int main() {
   using tokendraw::testing::Mailbox;
-  void* page = mmap(nullptr, sizeof(Mailbox), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  void* page =
+      mmap(nullptr, sizeof(Mailbox), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   PCHECK(page != MAP_FAILED);
   Mailbox& mailbox = *new (page) Mailbox{};
   const pid_t child = fork();

@@ -31,7 +31,9 @@ class FaultyLane final : public Lane {
     return lane_->Start(slot, batch);
   }
 
-  absl::StatusOr<bool> Finished(int slot) override { return stalled_ ? false : lane_->Finished(slot); }
+  absl::StatusOr<bool> Finished(int slot) override {
+    return stalled_ ? false : lane_->Finished(slot);
+  }
   SlotMemory Memory(int slot) override { return lane_->Memory(slot); }
   BatchTimes Times(int slot) override { return lane_->Times(slot); }
 
