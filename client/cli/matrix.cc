@@ -44,7 +44,8 @@ std::string Quoted(std::string_view text) {
 std::optional<float> ParseNumber(std::string_view text) {
   std::string plain = absl::StrReplaceAll(
       absl::AsciiStrToLower(absl::StripAsciiWhitespace(text)),
-      {{"\u2212", "-"}, {"\u221E", "inf"}, {"1.#inf00", "inf"}, {"1.#inf", "inf"}, {".inf", "inf"}});
+      {{"\u2212", "-"}, {"\u2013", "-"}, {"np.inf", "inf"}, {"math.inf", "inf"}, {"torch.inf", "inf"},
+       {"\u221E", "inf"}, {"1.#inf00", "inf"}, {"1.#inf", "inf"}, {".inf", "inf"}});
   float value = 0;
   if (!absl::SimpleAtof(plain, &value) || plain.find('x') != std::string::npos) return std::nullopt;
   if (std::isinf(value) && plain.find("inf") == std::string::npos) return std::nullopt;

@@ -2,7 +2,9 @@
 
 #include <cmath>
 #include <cstring>
+#include <set>
 #include <span>
+#include <tuple>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
@@ -22,8 +24,10 @@ absl::StatusOr<const json*> Choose(const json& object, json::value_t candidate, 
   std::vector<std::string> names;
   const json* last = nullptr;
   for (const auto& [name, value] : object.items()) {
+    const bool named = name == (wanted.empty() ? "logits" : wanted);
+    if (named && value.type() != candidate) return BadField(Quoted(name), value.type_name(), "an array");
     if (value.type() != candidate || name == "__metadata__") continue;
-    if (name == (wanted.empty() ? "logits" : wanted)) return &value;
+    if (named) return &value;
     names.push_back(Quoted(name));
     last = &value;
   }
@@ -31,6 +35,21 @@ absl::StatusOr<const json*> Choose(const json& object, json::value_t candidate, 
   if (names.empty()) return absl::InvalidArgumentError("it holds no array");
   names.resize(std::min<size_t>(names.size(), 20));
   return absl::InvalidArgumentError(absl::StrCat("choose among ", absl::StrJoin(names, ", "), " with --tensor"));
+}
+
+// The library would keep the last of two members with one name. The check is a pass of its own
+// that keeps nothing, since with a callback a long list of objects takes quadratic time to build.
+absl::StatusOr<json> Parse(std::string_view text) {
+  std::set<std::string> names;
+  absl::Status status;
+  std::ignore = json::parse(text, [&](int depth, json::parse_event_t event, const json& name) {
+    if (event == json::parse_event_t::key && depth == 1 && !names.insert(name.get<std::string>()).second) {
+      status = absl::InvalidArgumentError(absl::StrCat(Quoted(name.get<std::string>()), " appears twice"));
+    }
+    return depth == 0;
+  });
+  TD_RETURN_IF_ERROR(status);
+  return json::parse(text);
 }
 
 // Python writes -Infinity and NaN bare, which JSON does not allow.
@@ -71,7 +90,7 @@ absl::Status Flatten(const json& value, std::span<const uint64_t> shape, std::ve
 }  // namespace
 
 absl::StatusOr<Matrix> ReadJson(std::string_view text, const ReadOptions& options) try {
-  const json document = json::parse(QuoteBareWords(text));
+  TD_ASSIGN_OR_RETURN(const json document, Parse(QuoteBareWords(text)));
   const json* array = &document;
   if (document.is_object()) {
     TD_ASSIGN_OR_RETURN(array, Choose(document, json::value_t::array, options.tensor));
@@ -94,7 +113,7 @@ absl::StatusOr<Matrix> ReadSafetensors(std::string_view bytes, const ReadOptions
   std::memcpy(&length, bytes.data(), sizeof(length));
   bytes.remove_prefix(sizeof(length));
   if (length > bytes.size()) return absl::InvalidArgumentError("the safetensors header is cut short");
-  const json header = json::parse(bytes.substr(0, length));
+  TD_ASSIGN_OR_RETURN(const json header, Parse(bytes.substr(0, length)));
   bytes.remove_prefix(length);
   TD_ASSIGN_OR_RETURN(const json* tensor, Choose(header, json::value_t::object, options.tensor));
 

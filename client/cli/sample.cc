@@ -21,7 +21,7 @@ ABSL_FLAG(bool, probabilities, false, "The rows are probabilities, not logits.")
 ABSL_FLAG(bool, explain, false, "Chart the kept set and its cutoff; with --json, list it.");
 ABSL_FLAG(std::string, tensor, "", "Which array of a safetensors or JSON file to read.");
 ABSL_FLAG(std::string, delimiter, "", "For text, if it is in doubt: \",\", \";\", tab or space.");
-ABSL_FLAG(std::optional<bool>, header, std::nullopt, "For text: yes if a first row of numbers is a header.");
+ABSL_FLAG(std::optional<bool>, header, std::nullopt, "For text: yes if a first row with numbers is a header.");
 ABSL_FLAG(std::optional<bool>, index_column, std::nullopt, "For text: yes if the first column labels the rows.");
 
 namespace tokendraw::cli {
@@ -112,7 +112,7 @@ absl::Status RunSample(std::span<const std::string> arguments) {
   request.set_num_samples(GetFlag(FLAGS_num_samples));
   request.mutable_output()->set_kept(GetFlag(FLAGS_explain));
   request.mutable_output()->set_seed(GetFlag(FLAGS_explain) || GetFlag(FLAGS_json));
-  TD_ASSIGN_OR_RETURN(const auto client, Client::Connect(ClientOptionsFromFlags()));
+  TD_ASSIGN_OR_RETURN(const auto client, Client::Create(ClientOptionsFromFlags()));
   TD_ASSIGN_OR_RETURN(const Matrix matrix, ReadInput(arguments));
   const LogitsView logits{matrix.data.data(), matrix.dtype, matrix.rows, matrix.vocab, 0, GetFlag(FLAGS_probabilities)};
   TD_ASSIGN_OR_RETURN(const v1::SampleResponse response, client->Sample(logits, std::move(request)));
