@@ -24,8 +24,10 @@ ABSL_FLAG(uint32_t, batch, 8, "Rows in a call.");
 ABSL_FLAG(uint32_t, vocab, 128256, "Logits in a row.");
 ABSL_FLAG(std::string, dtype, "bf16", "f32, f16 or bf16.");
 ABSL_FLAG(uint32_t, callers, 1, "Each has its own connections, and one call in flight.");
-ABSL_FLAG(double, rate, 0, "Calls a second in all, timed from when each was due. 0 is a closed loop.");
-ABSL_FLAG(absl::Duration, duration, absl::Seconds(5), "How long to measure, after a tenth of it to warm up.");
+ABSL_FLAG(double, rate, 0,
+          "Calls a second in all, timed from when each was due. 0 is a closed loop.");
+ABSL_FLAG(absl::Duration, duration, absl::Seconds(5),
+          "How long to measure, after a tenth of it to warm up.");
 ABSL_FLAG(bool, csv, false, "Print a header and a line of CSV.");
 
 namespace tokendraw::cli {
@@ -37,17 +39,20 @@ using Clock = std::chrono::steady_clock;
 absl::StatusOr<Matrix> MakeLogits() {
   Matrix matrix{.rows = GetFlag(FLAGS_batch), .vocab = GetFlag(FLAGS_vocab)};
   const std::string dtype = GetFlag(FLAGS_dtype);
-  if (dtype != "f32" && dtype != "f16" && dtype != "bf16") return BadField("--dtype", Quoted(dtype), "f32, f16 or bf16");
+  if (dtype != "f32" && dtype != "f16" && dtype != "bf16")
+    return BadField("--dtype", Quoted(dtype), "f32, f16 or bf16");
   v1::Dtype_Parse("DTYPE_" + absl::AsciiStrToUpper(dtype), &matrix.dtype);
-  if (matrix.vocab < 1 || matrix.vocab > kMaxVocab) return BadField("--vocab", matrix.vocab, "in [1, ", kMaxVocab, "]");
+  if (matrix.vocab < 1 || matrix.vocab > kMaxVocab)
+    return BadField("--vocab", matrix.vocab, "in [1, ", kMaxVocab, "]");
   const auto element = static_cast<Dtype>(matrix.dtype);
   const size_t row_bytes = size_t{matrix.vocab} * ElementBytes(element);
-  if (matrix.rows < 1 || matrix.rows > INT32_MAX / row_bytes) return BadField("--batch", matrix.rows, "in [1, ", INT32_MAX / row_bytes, "]");
+  if (matrix.rows < 1 || matrix.rows > INT32_MAX / row_bytes)
+    return BadField("--batch", matrix.rows, "in [1, ", INT32_MAX / row_bytes, "]");
   matrix.data.resize(matrix.rows * row_bytes);
   testing::Random random(1);
   for (size_t row = 0; row < matrix.rows; ++row) {
-    testing::Store(MakeRow(testing::RowKind::kPeaked, static_cast<int>(matrix.vocab), random), element,
-                   reinterpret_cast<std::byte*>(&matrix.data[row * row_bytes]));
+    testing::Store(MakeRow(testing::RowKind::kPeaked, static_cast<int>(matrix.vocab), random),
+                   element, reinterpret_cast<std::byte*>(&matrix.data[row * row_bytes]));
   }
   return matrix;
 }
@@ -58,15 +63,17 @@ class Caller {
   absl::Status Open(const Matrix& matrix) {
     transport_ = GetFlag(FLAGS_transport);
     TD_ASSIGN_OR_RETURN(*request_.add_params(), ParamsFromFlags());
-    TD_ASSIGN_OR_RETURN(client_, Client::Connect(ClientOptionsFromFlags()));
+    TD_ASSIGN_OR_RETURN(client_, Client::Create(ClientOptionsFromFlags()));
     stream_.emplace(*client_);
     view_ = {matrix.data.data(), matrix.dtype, matrix.rows, matrix.vocab};
     if (transport_ == "unary" || transport_ == "stream") return absl::OkStatus();
     if (transport_ != "shared_memory" && transport_ != "cuda_ipc") {
-      return BadField("--transport", Quoted(transport_), "unary, stream, shared_memory or cuda_ipc");
+      return BadField("--transport", Quoted(transport_),
+                      "unary, stream, shared_memory or cuda_ipc");
     }
     const std::string socket = GetFlag(FLAGS_shared_socket);
-    if (socket.empty()) return BadField("--shared_socket", "empty", "the server's for ", transport_);
+    if (socket.empty())
+      return BadField("--shared_socket", "empty", "the server's for ", transport_);
     const size_t bytes = matrix.data.size();
     if (transport_ == "shared_memory") {
       TD_ASSIGN_OR_RETURN(host_, SharedBuffer::LeaseHost(socket, bytes));
@@ -87,7 +94,8 @@ class Caller {
     if (device_) {
       // A decoder has just used the GPU, and the server's turn on it has a price.
       std::byte* start = device_->shared().data();
-      TD_RETURN_IF_CUDA_ERROR(cudaMemcpyAsync(start + view_.rows * row_bytes_, start, row_bytes_, cudaMemcpyDeviceToDevice));
+      TD_RETURN_IF_CUDA_ERROR(cudaMemcpyAsync(start + view_.rows * row_bytes_, start, row_bytes_,
+                                              cudaMemcpyDeviceToDevice));
       TD_RETURN_IF_ERROR(device_->MarkWritten(nullptr));
     }
     SharedBuffer* buffer = device_ ? &device_->shared() : host_.get();
@@ -151,23 +159,28 @@ absl::Status Report(const std::vector<Caller>& callers, double seconds) {
     failures += caller.failures;
     failure.Update(caller.first_failure);
   }
-  if (times.empty()) return failure.ok() ? BadField("--duration", "too short", "long enough for a call") : failure;
+  if (times.empty())
+    return failure.ok() ? BadField("--duration", "too short", "long enough for a call") : failure;
   std::ranges::sort(times);
   const double p50 = times[times.size() / 2];
   const double p99 = times[times.size() * 99 / 100];
   const double calls_a_second = static_cast<double>(times.size()) / seconds;
   const uint32_t batch = GetFlag(FLAGS_batch);
   if (GetFlag(FLAGS_csv)) {
-    absl::PrintF("transport,batch,vocab,dtype,callers,rate,calls,failed,p50_ms,p99_ms,calls_per_s,rows_per_s\n"
-                 "%s,%d,%d,%s,%d,%g,%d,%d,%.4f,%.4f,%.1f,%.1f\n",
-                 GetFlag(FLAGS_transport), batch, GetFlag(FLAGS_vocab), GetFlag(FLAGS_dtype), callers.size(),
-                 GetFlag(FLAGS_rate), times.size(), failures, p50, p99, calls_a_second, calls_a_second * batch);
+    absl::PrintF(
+        "transport,batch,vocab,dtype,callers,rate,calls,failed,p50_ms,p99_ms,calls_per_s,rows_per_"
+        "s\n"
+        "%s,%d,%d,%s,%d,%g,%d,%d,%.4f,%.4f,%.1f,%.1f\n",
+        GetFlag(FLAGS_transport), batch, GetFlag(FLAGS_vocab), GetFlag(FLAGS_dtype), callers.size(),
+        GetFlag(FLAGS_rate), times.size(), failures, p50, p99, calls_a_second,
+        calls_a_second * batch);
   } else {
-    absl::PrintF("%d calls, %d failed: p50 %.3f ms, p99 %.3f ms, %.0f calls/s, %.0f rows/s\n", times.size(), failures,
-                 p50, p99, calls_a_second, calls_a_second * batch);
+    absl::PrintF("%d calls, %d failed: p50 %.3f ms, p99 %.3f ms, %.0f calls/s, %.0f rows/s\n",
+                 times.size(), failures, p50, p99, calls_a_second, calls_a_second * batch);
   }
   if (failure.ok()) return failure;
-  return {kPartlyFailed, absl::StrCat(failures, " calls failed, among them with: ", failure.message())};
+  return {kPartlyFailed,
+          absl::StrCat(failures, " calls failed, among them with: ", failure.message())};
 }
 
 }  // namespace
@@ -176,7 +189,9 @@ absl::Status RunBench() {
   const absl::Duration duration = GetFlag(FLAGS_duration);
   const double rate = GetFlag(FLAGS_rate);
   const uint32_t count = GetFlag(FLAGS_callers);
-  if (duration <= absl::ZeroDuration() || duration > absl::Hours(24)) return BadField("--duration", duration, "above 0 and at most 24h");
+  if (duration <= absl::ZeroDuration() || duration > absl::Hours(24))
+    return BadField("--duration", duration, "above 0 and at most 24h");
+  if (GetFlag(FLAGS_json)) return absl::InvalidArgumentError("bench has no --json; use --csv");
   if (!(rate >= 0 && rate <= 1e9)) return BadField("--rate", rate, "in [0, 1e9]");
   if (count < 1 || count > 1024) return BadField("--callers", count, "in [1, 1024]");
   TD_ASSIGN_OR_RETURN(const Matrix logits, MakeLogits());
@@ -193,12 +208,16 @@ absl::Status RunBench() {
   threads.reserve(count);
   for (Caller& caller : callers) threads.emplace_back(Drive, std::ref(caller), std::ref(schedule));
   while (isatty(STDERR_FILENO) && Clock::now() < schedule.end) {
-    absl::FPrintF(stderr, "\r%3d%%  %d calls", 100 * (Clock::now() - begin) / (schedule.end - begin), schedule.next_call.load());
-    std::this_thread::sleep_until(std::min(schedule.end, Clock::now() + std::chrono::milliseconds(200)));
+    absl::FPrintF(stderr, "\r%3d%%  %d calls",
+                  100 * (Clock::now() - begin) / (schedule.end - begin), schedule.next_call.load());
+    std::this_thread::sleep_until(
+        std::min(schedule.end, Clock::now() + std::chrono::milliseconds(200)));
     absl::FPrintF(stderr, "\r\x1B[K");
   }
   threads.clear();
-  return Report(callers, std::chrono::duration<double>(std::max(Clock::now(), schedule.end) - schedule.measure_from).count());
+  return Report(callers, std::chrono::duration<double>(std::max(Clock::now(), schedule.end) -
+                                                       schedule.measure_from)
+                             .count());
 }
 
 }  // namespace tokendraw::cli

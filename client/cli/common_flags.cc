@@ -10,7 +10,7 @@
 ABSL_FLAG(std::string, address, "localhost:50051", "The server: HOST:PORT or unix:PATH.");
 ABSL_FLAG(absl::Duration, timeout, absl::Seconds(30), "For a call with its retries.");
 ABSL_FLAG(absl::Duration, connect_timeout, absl::Seconds(1), "For reaching the server.");
-ABSL_FLAG(int, connections, 4, "A batch of several MiB is split over this many.");
+ABSL_FLAG(int, connections, 8, "A batch of several MiB is split over this many.");
 ABSL_FLAG(bool, tls, false, "Use TLS. Any other --tls flag implies it.");
 ABSL_FLAG(std::string, tls_ca, "", "PEM authorities to trust, instead of the system's.");
 ABSL_FLAG(std::string, tls_cert, "", "PEM client certificate.");
@@ -22,7 +22,8 @@ ABSL_FLAG(double, temperature, 1, "0 is greedy.");
 ABSL_FLAG(int64_t, top_k, 0, "Keep the k greatest logits and their ties; 0 is off.");
 ABSL_FLAG(double, top_p, 1, "Keep the fewest greatest logits with this much mass; 1 is off.");
 ABSL_FLAG(double, min_p, 0, "Keep tokens at least this likely, relative to the likeliest.");
-ABSL_FLAG(std::string, filter_order, "top_k_first", "top_k_first, joint, min_p_first or temperature_last.");
+ABSL_FLAG(std::string, filter_order, "top_k_first",
+          "top_k_first, joint, min_p_first or temperature_last.");
 ABSL_FLAG(std::optional<uint64_t>, seed, std::nullopt, "Without one, the draw is fresh.");
 ABSL_FLAG(uint64_t, offset, 0, "The decoding step.");
 ABSL_FLAG(uint32_t, stream, 0, "The first row's random stream; row i uses this plus i.");
@@ -36,15 +37,16 @@ ClientOptions ClientOptionsFromFlags() {
           .connections = GetFlag(FLAGS_connections),
           .timeout = GetFlag(FLAGS_timeout),
           .connect_timeout = GetFlag(FLAGS_connect_timeout),
-          .tls = {GetFlag(FLAGS_tls), GetFlag(FLAGS_tls_ca), GetFlag(FLAGS_tls_cert), GetFlag(FLAGS_tls_key),
-                  GetFlag(FLAGS_tls_server_name)}};
+          .tls = {GetFlag(FLAGS_tls), GetFlag(FLAGS_tls_ca), GetFlag(FLAGS_tls_cert),
+                  GetFlag(FLAGS_tls_key), GetFlag(FLAGS_tls_server_name)}};
 }
 
 absl::StatusOr<v1::Params> ParamsFromFlags() {
   const std::string name = GetFlag(FLAGS_filter_order);
   v1::FilterOrder order = v1::FILTER_ORDER_UNSPECIFIED;
   if (!v1::FilterOrder_Parse("FILTER_ORDER_" + absl::AsciiStrToUpper(name), &order)) {
-    return BadField("--filter_order", Quoted(name), "top_k_first, joint, min_p_first or temperature_last");
+    return BadField("--filter_order", Quoted(name),
+                    "top_k_first, joint, min_p_first or temperature_last");
   }
   v1::Params params;
   params.set_filter_order(order);
@@ -60,7 +62,8 @@ absl::StatusOr<v1::Params> ParamsFromFlags() {
 
 std::string ToJson(const google::protobuf::Message& message) {
   std::string json;
-  (void)google::protobuf::json::MessageToJsonString(message, &json, {.always_print_fields_with_no_presence = true});
+  (void)google::protobuf::json::MessageToJsonString(message, &json,
+                                                    {.always_print_fields_with_no_presence = true});
   return json;
 }
 

@@ -29,7 +29,7 @@ Exit status: 0 done; 1 some rows or calls failed; 2 bad arguments or input; 3 th
 unreachable, not ready or too slow; 4 any other refusal.)";
 
 absl::Status RunInfo() {
-  TD_ASSIGN_OR_RETURN(const auto client, Client::Connect(ClientOptionsFromFlags()));
+  TD_ASSIGN_OR_RETURN(const auto client, Client::Create(ClientOptionsFromFlags()));
   TD_ASSIGN_OR_RETURN(const v1::GetInfoResponse info, client->GetInfo());
   if (absl::GetFlag(FLAGS_json)) {
     std::cout << ToJson(info) << "\n";
@@ -37,15 +37,18 @@ absl::Status RunInfo() {
   }
   const v1::Limits& limits = info.limits();
   absl::PrintF(
-      "version            %s\nbackend            %s (%s)\nmax_request_bytes  %d\nmax_reply_bytes    %d\n"
-      "max_vocab          %d\nmax_samples        %d\nmax_outputs        %d\nmax_stream_steps   %d\n",
-      info.version(), info.backend(), info.device(), limits.max_request_bytes(), limits.max_reply_bytes(),
-      limits.max_vocab(), limits.max_samples(), limits.max_outputs(), limits.max_stream_steps());
+      "version            %s\nbackend            %s (%s)\nmax_request_bytes  %d\nmax_reply_bytes   "
+      " %d\n"
+      "max_vocab          %d\nmax_samples        %d\nmax_outputs        %d\nmax_stream_steps   "
+      "%d\n",
+      info.version(), info.backend(), info.device(), limits.max_request_bytes(),
+      limits.max_reply_bytes(), limits.max_vocab(), limits.max_samples(), limits.max_outputs(),
+      limits.max_stream_steps());
   return absl::OkStatus();
 }
 
 absl::Status RunHealth() {
-  TD_ASSIGN_OR_RETURN(const auto client, Client::Connect(ClientOptionsFromFlags()));
+  TD_ASSIGN_OR_RETURN(const auto client, Client::Create(ClientOptionsFromFlags()));
   TD_RETURN_IF_ERROR(client->CheckHealth());
   std::cout << (absl::GetFlag(FLAGS_json) ? R"({"status":"SERVING"})" : "SERVING") << "\n";
   return absl::OkStatus();
@@ -53,7 +56,8 @@ absl::Status RunHealth() {
 
 // Sets the flags and returns the other arguments. Unlike Abseil's parser it takes "-1.5" for a
 // number, and leaves the exit status to us.
-absl::StatusOr<std::vector<std::string>> ParseArguments(const std::string& command, std::span<char*> words) {
+absl::StatusOr<std::vector<std::string>> ParseArguments(const std::string& command,
+                                                        std::span<char*> words) {
   std::vector<std::string> arguments;
   for (size_t i = 0; i < words.size(); ++i) {
     const std::string_view word = words[i];
@@ -65,17 +69,22 @@ absl::StatusOr<std::vector<std::string>> ParseArguments(const std::string& comma
       arguments.emplace_back(word);
       continue;
     }
-    auto [name, value] = std::pair<std::string, std::string>(absl::StrSplit(word.substr(2), absl::MaxSplits('=', 1)));
+    auto [name, value] = std::pair<std::string, std::string>(
+        absl::StrSplit(word.substr(2), absl::MaxSplits('=', 1)));
     std::ranges::replace(name, '-', '_');
     absl::CommandLineFlag* flag = absl::FindCommandLineFlag(name);
-    if (!flag || !(flag->Filename().ends_with("cli/common_flags.cc") || flag->Filename().ends_with("cli/" + command + ".cc"))) {
-      return absl::InvalidArgumentError(absl::StrCat(command, " has no flag ", Quoted(word), "; see --help"));
+    if (!flag || !(flag->Filename().ends_with("cli/common_flags.cc") ||
+                   flag->Filename().ends_with("cli/" + command + ".cc"))) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(command, " has no flag ", Quoted(word), "; see --help"));
     }
     if (word.find('=') == std::string_view::npos) {
       value = flag->IsOfType<bool>() ? "true" : i + 1 < words.size() ? words[++i] : "";
     }
-    if (std::string why; (value.empty() && !flag->IsOfType<std::string>()) || !flag->ParseFrom(value, &why)) {
-      return absl::InvalidArgumentError(absl::StrCat("--", name, " cannot be ", Quoted(value), ": ", flag->Help()));
+    if (std::string why;
+        (value.empty() && !flag->IsOfType<std::string>()) || !flag->ParseFrom(value, &why)) {
+      return absl::InvalidArgumentError(absl::StrCat("--", name, " cannot be ", Quoted(value), ": ",
+                                                     why.empty() ? flag->Help() : why));
     }
   }
   return arguments;
@@ -88,7 +97,9 @@ absl::Status Run(std::span<char*> words) {
   }
   TD_ASSIGN_OR_RETURN(const auto arguments, ParseArguments(command, words.subspan(1)));
   if (command == "sample") return RunSample(arguments);
-  if (!arguments.empty()) return absl::InvalidArgumentError(absl::StrCat(command, " takes only flags, not ", Quoted(arguments[0])));
+  if (!arguments.empty())
+    return absl::InvalidArgumentError(
+        absl::StrCat(command, " takes only flags, not ", Quoted(arguments[0])));
   return command == "info" ? RunInfo() : command == "health" ? RunHealth() : RunBench();
 }
 
@@ -104,7 +115,9 @@ void PrintHelp() {
   std::vector<absl::CommandLineFlag*> flags;
   for (const auto& [name, flag] : absl::GetAllFlags()) flags.push_back(flag);
   std::ranges::sort(flags, {}, &absl::CommandLineFlag::Name);
-  for (const auto& [file, title] : {std::pair{"cli/common_flags.cc", "Flags"}, {"cli/sample.cc", "For sample"}, {"cli/bench.cc", "For bench"}}) {
+  for (const auto& [file, title] : {std::pair{"cli/common_flags.cc", "Flags"},
+                                    {"cli/sample.cc", "For sample"},
+                                    {"cli/bench.cc", "For bench"}}) {
     std::cout << "\n" << title << ":\n";
     for (const absl::CommandLineFlag* flag : flags) {
       if (!flag->Filename().ends_with(file)) continue;
@@ -129,7 +142,8 @@ int main(int argc, char** argv) {
     if (word == "--version" || word == "--help" || word == "-h") return 0;
   }
   absl::Status status = tokendraw::cli::Run(words);
-  if (std::fflush(stdout) != 0) status.Update(absl::DataLossError("cannot write to standard output"));
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    status.Update(absl::DataLossError("cannot write to standard output"));
   if (!status.ok()) std::cerr << "tokendraw: " << status.message() << "\n";
   return tokendraw::cli::ExitStatus(status);
 }

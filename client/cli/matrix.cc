@@ -28,7 +28,8 @@ absl::StatusOr<std::string> FromUtf16(std::string_view bytes) {
     iconv(converter, &in, &in_left, &out, &out_left);
     iconv_close(converter);
   }
-  if (in_left > 0) return absl::InvalidArgumentError("this UTF-16 cannot be read; save it as UTF-8");
+  if (in_left > 0)
+    return absl::InvalidArgumentError("this UTF-16 cannot be read; save it as UTF-8");
   text.resize(text.size() - out_left);
   return text;
 }
@@ -42,23 +43,31 @@ std::string Quoted(std::string_view text) {
 }
 
 std::optional<float> ParseNumber(std::string_view text) {
-  std::string plain = absl::StrReplaceAll(
-      absl::AsciiStrToLower(absl::StripAsciiWhitespace(text)),
-      {{"\u2212", "-"}, {"\u2013", "-"}, {"np.inf", "inf"}, {"math.inf", "inf"}, {"torch.inf", "inf"},
-       {"\u221E", "inf"}, {"1.#inf00", "inf"}, {"1.#inf", "inf"}, {".inf", "inf"}});
+  std::string plain = absl::StrReplaceAll(absl::AsciiStrToLower(absl::StripAsciiWhitespace(text)),
+                                          {{"\u2212", "-"},
+                                           {"\u2013", "-"},
+                                           {"np.inf", "inf"},
+                                           {"math.inf", "inf"},
+                                           {"torch.inf", "inf"},
+                                           {"\u221E", "inf"},
+                                           {"1.#inf00", "inf"},
+                                           {"1.#inf", "inf"},
+                                           {".inf", "inf"}});
   float value = 0;
   if (!absl::SimpleAtof(plain, &value) || plain.find('x') != std::string::npos) return std::nullopt;
   if (std::isinf(value) && plain.find("inf") == std::string::npos) return std::nullopt;
   return value;
 }
 
-absl::StatusOr<Matrix> FromTensor(v1::Dtype dtype, const std::vector<uint64_t>& shape, std::string_view data) {
+absl::StatusOr<Matrix> FromTensor(v1::Dtype dtype, const std::vector<uint64_t>& shape,
+                                  std::string_view data) {
   if (dtype == v1::DTYPE_F64) {
     return absl::InvalidArgumentError(
         "float64 logits are refused, since narrowing would invent ties; save them as float32");
   }
   const std::string name = absl::StrCat("[", absl::StrJoin(shape, ", "), "]");
-  if (shape.empty() || std::ranges::count(shape, 0) > 0) return BadField("the shape", name, "[vocab] or [rows, vocab], not empty");
+  if (shape.empty() || std::ranges::count(shape, 0) > 0)
+    return BadField("the shape", name, "[vocab] or [rows, vocab], not empty");
   std::vector<uint64_t> leading(shape.begin(), shape.end() - 1);
   std::erase(leading, 1);
   const uint64_t rows = leading.empty() ? 1 : leading.front();
@@ -66,12 +75,16 @@ absl::StatusOr<Matrix> FromTensor(v1::Dtype dtype, const std::vector<uint64_t>& 
     return BadField("the shape", name, "[vocab] or [rows, vocab]; keep one step of each sequence");
   }
   const absl::uint128 bytes = absl::uint128(rows) * shape.back() * (dtype == v1::DTYPE_F32 ? 4 : 2);
-  if (bytes != data.size()) return BadField("the size of the data", data.size(), bytes, " bytes for the shape ", name);
-  return Matrix{dtype, static_cast<uint32_t>(rows), static_cast<uint32_t>(shape.back()), std::string(data)};
+  if (bytes != data.size())
+    return BadField("the size of the data", data.size(), bytes, " bytes for the shape ", name);
+  return Matrix{dtype, static_cast<uint32_t>(rows), static_cast<uint32_t>(shape.back()),
+                std::string(data)};
 }
 
-absl::StatusOr<Matrix> FromValues(const std::vector<uint64_t>& shape, const std::vector<float>& values) {
-  return FromTensor(v1::DTYPE_F32, shape, {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
+absl::StatusOr<Matrix> FromValues(const std::vector<uint64_t>& shape,
+                                  const std::vector<float>& values) {
+  return FromTensor(v1::DTYPE_F32, shape,
+                    {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)});
 }
 
 absl::StatusOr<Matrix> ReadMatrix(std::string_view bytes, const ReadOptions& options) {
@@ -87,12 +100,14 @@ absl::StatusOr<Matrix> ReadMatrix(std::string_view bytes, const ReadOptions& opt
   }
   absl::ConsumePrefix(&bytes, "\xEF\xBB\xBF");
   if (bytes.find('\0') != std::string_view::npos) {
-    return absl::InvalidArgumentError(
-        bytes.starts_with("PK") ? "this is a zip archive (.npz, .pt or .xlsx); save one array as .npy, safetensors or text"
-                                : "this is binary, but neither .npy nor safetensors");
+    return absl::InvalidArgumentError(bytes.starts_with("PK")
+                                          ? "this is a zip archive (.npz, .pt or .xlsx); save one "
+                                            "array as .npy, safetensors or text"
+                                          : "this is binary, but neither .npy nor safetensors");
   }
   const std::string_view start = absl::StripLeadingAsciiWhitespace(bytes);
-  return start.starts_with('[') || start.starts_with('{') ? ReadJson(bytes, options) : ReadText(bytes, options);
+  return start.starts_with('[') || start.starts_with('{') ? ReadJson(bytes, options)
+                                                          : ReadText(bytes, options);
 }
 
 }  // namespace tokendraw::cli

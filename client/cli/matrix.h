@@ -38,8 +38,10 @@ absl::StatusOr<Matrix> ReadJson(std::string_view text, const ReadOptions& option
 absl::StatusOr<Matrix> ReadText(std::string_view text, const ReadOptions& options);
 
 // For the readers. Dimensions of 1 do not count, so [1, vocab] and [batch, 1, vocab] are fine.
-absl::StatusOr<Matrix> FromTensor(v1::Dtype dtype, const std::vector<uint64_t>& shape, std::string_view data);
-absl::StatusOr<Matrix> FromValues(const std::vector<uint64_t>& shape, const std::vector<float>& values);
+absl::StatusOr<Matrix> FromTensor(v1::Dtype dtype, const std::vector<uint64_t>& shape,
+                                  std::string_view data);
+absl::StatusOr<Matrix> FromValues(const std::vector<uint64_t>& shape,
+                                  const std::vector<float>& values);
 // Any spelling of a number, an infinity or NaN that fits float32.
 std::optional<float> ParseNumber(std::string_view text);
 // A user's text, made safe and short for a message.

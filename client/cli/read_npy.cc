@@ -27,7 +27,8 @@ absl::StatusOr<std::vector<uint64_t>> ReadShape(std::string_view text) {
   if (!absl::ConsumePrefix(&text, "(")) return Damaged("has no shape");
   std::vector<uint64_t> shape;
   for (const std::string_view size : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
-    if (!absl::SimpleAtoi(absl::StripSuffix(size, "L"), &shape.emplace_back())) return Damaged("has a bad shape");
+    if (!absl::SimpleAtoi(absl::StripSuffix(size, "L"), &shape.emplace_back()))
+      return Damaged("has a bad shape");
   }
   return shape;
 }
@@ -36,7 +37,8 @@ void ToRowMajor(Matrix& matrix, size_t element) {
   const std::string columns = matrix.data;
   for (size_t row = 0; row < matrix.rows; ++row) {
     for (size_t id = 0; id < matrix.vocab; ++id) {
-      columns.copy(&matrix.data[(row * matrix.vocab + id) * element], element, (id * matrix.rows + row) * element);
+      columns.copy(&matrix.data[(row * matrix.vocab + id) * element], element,
+                   (id * matrix.rows + row) * element);
     }
   }
 }
@@ -57,12 +59,16 @@ absl::StatusOr<Matrix> ReadNpy(std::string_view bytes) {
   const bool ordered = descr.size() == 5 && (descr[1] == '<' || descr[1] == '>');
   const std::string_view type = ordered ? descr.substr(2, 2) : "";
   if (type != "f2" && type != "f4" && type != "f8") {
-    return BadField("the dtype", Quoted(descr), "float32 or float16; .npy cannot name bfloat16, but safetensors can");
+    return BadField("the dtype", Quoted(descr),
+                    "float32 or float16; .npy cannot name bfloat16, but safetensors can");
   }
   const std::string_view order = ValueOf(header, "fortran_order", ',');
-  if (!order.starts_with("True") && !order.starts_with("False")) return Damaged("has no fortran_order");
+  if (!order.starts_with("True") && !order.starts_with("False"))
+    return Damaged("has no fortran_order");
   TD_ASSIGN_OR_RETURN(const auto shape, ReadShape(ValueOf(header, "shape", ')')));
-  const v1::Dtype dtype = type == "f2" ? v1::DTYPE_F16 : type == "f4" ? v1::DTYPE_F32 : v1::DTYPE_F64;
+  const v1::Dtype dtype = type == "f2"   ? v1::DTYPE_F16
+                          : type == "f4" ? v1::DTYPE_F32
+                                         : v1::DTYPE_F64;
   TD_ASSIGN_OR_RETURN(Matrix matrix, FromTensor(dtype, shape, bytes.substr(length)));
 
   const size_t element = dtype == v1::DTYPE_F32 ? 4 : 2;

@@ -21,8 +21,10 @@ ABSL_FLAG(bool, probabilities, false, "The rows are probabilities, not logits.")
 ABSL_FLAG(bool, explain, false, "Chart the kept set and its cutoff; with --json, list it.");
 ABSL_FLAG(std::string, tensor, "", "Which array of a safetensors or JSON file to read.");
 ABSL_FLAG(std::string, delimiter, "", "For text, if it is in doubt: \",\", \";\", tab or space.");
-ABSL_FLAG(std::optional<bool>, header, std::nullopt, "For text: yes if a first row with numbers is a header.");
-ABSL_FLAG(std::optional<bool>, index_column, std::nullopt, "For text: yes if the first column labels the rows.");
+ABSL_FLAG(std::optional<bool>, header, std::nullopt,
+          "For text: yes if a first row with numbers is a header.");
+ABSL_FLAG(std::optional<bool>, index_column, std::nullopt,
+          "For text: yes if the first column labels the rows.");
 
 namespace tokendraw::cli {
 namespace {
@@ -38,7 +40,8 @@ absl::StatusOr<std::string> ReadAll(const std::string& path) {
   std::string block(1 << 16, '\0');
   while (const size_t count = file ? std::fread(block.data(), 1, block.size(), file) : 0) {
     bytes.append(block, 0, count);
-    if (bytes.size() > size_t{INT32_MAX}) return absl::InvalidArgumentError("it is larger than 2 GiB");
+    if (bytes.size() > size_t{INT32_MAX})
+      return absl::InvalidArgumentError("it is larger than 2 GiB");
   }
   const int error = !file || std::ferror(file) ? errno : 0;
   if (file && file != stdin) std::fclose(file);
@@ -47,12 +50,14 @@ absl::StatusOr<std::string> ReadAll(const std::string& path) {
 }
 
 absl::StatusOr<Matrix> ReadInput(std::span<const std::string> arguments) {
-  const ReadOptions options{GetFlag(FLAGS_tensor), GetFlag(FLAGS_delimiter), GetFlag(FLAGS_header), GetFlag(FLAGS_index_column)};
+  const ReadOptions options{GetFlag(FLAGS_tensor), GetFlag(FLAGS_delimiter), GetFlag(FLAGS_header),
+                            GetFlag(FLAGS_index_column)};
   if (arguments.empty() && isatty(STDIN_FILENO)) {
     return absl::InvalidArgumentError("give logits as numbers, as a file, or on standard input");
   }
   const std::string first = arguments.empty() ? "-" : arguments.front();
-  const std::string_view field = *absl::StrSplit(absl::StripLeadingAsciiWhitespace(first), absl::ByAnyChar(" ,;")).begin();
+  const std::string_view field =
+      *absl::StrSplit(absl::StripLeadingAsciiWhitespace(first), absl::ByAnyChar(" ,;")).begin();
   const bool is_file = arguments.size() == 1 && access(first.c_str(), F_OK) == 0;
   if (!is_file && (field.starts_with('[') || ParseNumber(field))) {
     auto matrix = ReadMatrix(absl::StrJoin(arguments, " "), options);
@@ -83,8 +88,11 @@ void Chart(const v1::Kept& kept, std::span<const int32_t> drawn, uint32_t vocab)
     std::string bar;
     const auto length = std::lround(kBarWidth * probability / kept.probs(order.front()));
     for (int i = 0; i < length; ++i) bar += "\u2588";
-    const std::string mark = draws == 0 ? "" : draws == 1 ? " <- drawn" : absl::StrCat(" <- drawn ", draws, " times");
-    absl::PrintF("%9d %7.3f%% %s%s\n", token, 100 * probability, bar.empty() ? "\u258F" : bar, mark);
+    const std::string mark = draws == 0   ? ""
+                             : draws == 1 ? " <- drawn"
+                                          : absl::StrCat(" <- drawn ", draws, " times");
+    absl::PrintF("%9d %7.3f%% %s%s\n", token, 100 * probability, bar.empty() ? "\u258F" : bar,
+                 mark);
   }
   if (hidden > 0) absl::PrintF("%9s %7.3f%% in %d more\n", "...", 100 * hidden_mass, hidden);
   absl::PrintF("  ------- cutoff %g: %d of %d tokens kept\n", kept.cutoff(), kept.count(), vocab);
@@ -98,7 +106,8 @@ void Print(const v1::SampleResponse& response, const Matrix& matrix) {
       absl::PrintF("%s\n", absl::StrJoin(drawn, " "));
     } else if (drawn.front() >= 0) {
       const v1::Details& details = response.details(row);
-      absl::PrintF("%srow %d (seed %d, stream %d)\n", row > 0 ? "\n" : "", row, details.seed(), details.stream());
+      absl::PrintF("%srow %d (seed %d, stream %d)\n", row > 0 ? "\n" : "", row, details.seed(),
+                   details.stream());
       Chart(details.kept(), drawn, matrix.vocab);
     }
   }
@@ -114,8 +123,10 @@ absl::Status RunSample(std::span<const std::string> arguments) {
   request.mutable_output()->set_seed(GetFlag(FLAGS_explain) || GetFlag(FLAGS_json));
   TD_ASSIGN_OR_RETURN(const auto client, Client::Create(ClientOptionsFromFlags()));
   TD_ASSIGN_OR_RETURN(const Matrix matrix, ReadInput(arguments));
-  const LogitsView logits{matrix.data.data(), matrix.dtype, matrix.rows, matrix.vocab, 0, GetFlag(FLAGS_probabilities)};
-  TD_ASSIGN_OR_RETURN(const v1::SampleResponse response, client->Sample(logits, std::move(request)));
+  const LogitsView logits{matrix.data.data(),          matrix.dtype, matrix.rows, matrix.vocab, 0,
+                          GetFlag(FLAGS_probabilities)};
+  TD_ASSIGN_OR_RETURN(const v1::SampleResponse response,
+                      client->Sample(logits, std::move(request)));
 
   if (GetFlag(FLAGS_json)) {
     std::cout << ToJson(response) << "\n";

@@ -35,7 +35,7 @@ struct ClientOptions {
   // A gRPC target. Calls are spread over all the addresses that it resolves to.
   std::string address = "localhost:50051";
   // A batch of several MiB is split by rows over this many connections to each address.
-  int connections = 4;
+  int connections = 8;
   // For a call with its retries.
   absl::Duration timeout = absl::Seconds(30);
   // Give up sooner if no server can be reached for this long.

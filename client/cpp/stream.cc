@@ -9,6 +9,10 @@ namespace tokendraw {
 
 using namespace internal;
 
+// A small step, as on a shared buffer, is over in about the time that an idle core takes to wake.
+constexpr size_t kSmallStepBytes = 64 << 10;
+constexpr absl::Duration kSpin = absl::Milliseconds(1);
+
 Stream::Stream(Client& client) : channels_(*client.channels_) {}
 
 Stream::~Stream() {
@@ -130,7 +134,9 @@ absl::StatusOr<v1::SampleResponse> Stream::Receive(Step id) {
   while (!step.result) {
     SendUnsent();
     if (step.result) break;
-    auto reply = wire_->Read(step.attempts.deadline());
+    auto reply =
+        wire_->Read(step.attempts.deadline(),
+                    step.message.ByteSizeLong() < kSmallStepBytes ? kSpin : absl::ZeroDuration());
     if (reply.ok() && *reply) {
       Accept(**reply);
       continue;

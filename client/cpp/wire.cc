@@ -1,5 +1,7 @@
 #include "client/cpp/wire.h"
 
+#include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "client/cpp/channels.h"
@@ -61,11 +63,17 @@ void Wire::Write(v1::SampleStreamRequest message) {
   }
 }
 
-absl::StatusOr<std::unique_ptr<v1::SampleStreamResponse>> Wire::Read(absl::Time deadline) {
+absl::StatusOr<std::unique_ptr<v1::SampleStreamResponse>> Wire::Read(absl::Time deadline,
+                                                                     absl::Duration spin) {
+  const absl::Time spin_until = std::min(deadline, absl::Now() + spin);
   while (replies_.empty()) {
     if (ended_)
       return status_.ok() ? absl::UnavailableError("the stream ended") : FromGrpc(status_);
-    if (!Poll(deadline)) return nullptr;
+    if (absl::Now() < spin_until) {
+      if (!Poll(absl::UnixEpoch())) std::this_thread::yield();
+    } else if (!Poll(deadline)) {
+      return nullptr;
+    }
   }
   auto reply = std::move(replies_.front());
   replies_.pop_front();

@@ -23,7 +23,9 @@ class Wire {
   void Write(v1::SampleStreamRequest message);
 
   // The next reply, or null at the deadline. An error means that the call has ended.
-  absl::StatusOr<std::unique_ptr<v1::SampleStreamResponse>> Read(absl::Time deadline);
+  // It polls for `spin` before it sleeps.
+  absl::StatusOr<std::unique_ptr<v1::SampleStreamResponse>> Read(absl::Time deadline,
+                                                                 absl::Duration spin);
 
  private:
   // Handles one event; false at the deadline.

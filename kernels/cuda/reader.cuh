@@ -162,17 +162,6 @@ class Reader {
     Walk<kIsHot>(begin_ + ThreadId(), [](int octet) { return octet + kThreads; }, visit);
   }
 
-  // A walk loads only one octet ahead, too little to keep DRAM busy.
-  TD_DEVICE void PrefetchSlice() const {
-    const int octets_per_line = dtype_ == Dtype::kF32 ? 4 : 8;
-    const int end = min(end_, whole_end());
-#pragma unroll 1
-    for (int octet = max(begin_, whole_begin_) + octets_per_line * ThreadId(); octet < end;
-         octet += octets_per_line * kThreads) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(Address(octet)));
-    }
-  }
-
   // The controls are read through two dependent loads an octet, so bring them close first.
   TD_DEVICE void PrefetchControls() const {
     const Controls& controls = *shared.controls;

@@ -63,9 +63,9 @@ TD_DEVICE Controls ControlsOf(const Work& work, int output) {
 // What the first pass needs.
 TD_DEVICE void SetUpScan(const Work& work, int output, const Source& source, const Reader& reader) {
   AwaitEarlierKernels();
-  if (work.params) Prefetch(&work.params[output * work.params_step].seed);
+  // From one thread: all of them asking for one line would queue at L2 for microseconds.
+  if (work.params && ThreadId() == 0) Prefetch(&work.params[output * work.params_step].seed);
   if (!source.controls) return;
-  reader.PrefetchSlice();
   if (ThreadId() == 0) *shared.controls = ControlsOf(work, output);
   __syncthreads();
   reader.PrefetchControls();

@@ -1,5 +1,6 @@
-// The kernel against the reference, bit for bit, in every launch shape. TOKENDRAW_SWEEP_SCALE
-// scales the number of rows, for slow tools such as compute-sanitizer.
+// The kernel against the reference, bit for bit, in every launch shape. For slow tools such as
+// compute-sanitizer, TOKENDRAW_SWEEP_SCALE scales the number of rows, and TOKENDRAW_SWEEP_SHAPE
+// picks one entry of kShapes.
 
 #include <gtest/gtest.h>
 
@@ -29,6 +30,12 @@ constexpr LaunchShape kShapes[] = {
     {Form::kOneBlock, 1}, {Form::kAuto, 2},        {Form::kAuto, 4},        {Form::kAuto, 8},
     {Form::kAuto, 16},    {Form::kCooperative, 2}, {Form::kCooperative, 16}};
 
+std::span<const LaunchShape> Shapes() {
+  const char* only = std::getenv("TOKENDRAW_SWEEP_SHAPE");
+  const std::span<const LaunchShape> all = kShapes;
+  return only ? all.subspan(std::atoi(only) % all.size(), 1) : all;
+}
+
 // One thread's buffers and stream.
 class Bench {
  public:
@@ -49,7 +56,7 @@ class Bench {
     Copy(tasks_.get(), tasks.data(), tasks.size() * sizeof(Task));
 
     std::vector<std::string> differences;
-    for (const LaunchShape& shape : kShapes) {
+    for (const LaunchShape& shape : Shapes()) {
       Check(cudaMemsetAsync(results_.get(), static_cast<int>(Scenario::kUnwritten), expected.size(),
                             stream_.get()));
       Launch(shape, std::ssize(tasks));
@@ -131,7 +138,7 @@ void Sweep(uint64_t first_seed, int64_t rows, int least_vocab, int most_vocab) {
     for (Bench& bench : benches) threads.emplace_back(run, std::ref(bench));
   }
   EXPECT_EQ(failures, 0);
-  std::cout << rows << " rows in " << std::size(kShapes) << " launch shapes\n";
+  std::cout << rows << " rows in " << Shapes().size() << " launch shapes\n";
 }
 
 TEST(Sweep, SmallVocabularies) { Sweep(0, 1'000'000, 1, 4096); }

@@ -50,7 +50,8 @@ void Job::CollectKeptSet(const Results& results, OutputDetails& details) {
   details.kept_count = *results.kept_count;
   details.kept_cutoff = *results.kept_cutoff;
   const size_t listed = std::clamp(details.kept_count, 0, results.max_kept);
-  if ((kept_bytes_ += 8 * listed) > options_.max_kept_bytes) {
+  const size_t kept_bytes = kept_bytes_ += 8 * listed;
+  if (kept_bytes > options_.max_kept_bytes) {
     Settle(0, absl::ResourceExhaustedError(absl::StrCat(
                   "the kept sets need more than the ", options_.max_kept_bytes,
                   " bytes left under max_reply_bytes; set output.max_kept or send fewer rows")));

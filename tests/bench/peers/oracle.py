@@ -60,7 +60,7 @@ class Oracle:
         u = logits.new_tensor(uniforms)[:, None]
         all_weights = self._weights(self.logits, mode)[:rows]
         drawn = torch.zeros_like(ids, dtype=torch.bool)
-        for slack in (-LIMIT_ROUNDING, LIMIT_ROUNDING):
+        for slack in (0.0, -LIMIT_ROUNDING, LIMIT_ROUNDING):
             weights = all_weights * (logits >= self.cutoffs(mode, slack)[:rows])
             running = weights.cumsum(1)
             end = running.gather(1, ids) / running[:, -1:]

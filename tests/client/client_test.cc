@@ -1,0 +1,247 @@
+// The C++ client against the real server, on whichever backend this machine has.
+
+#include "client/cpp/client.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <netinet/in.h>
+
+#include <cstring>
+#include <set>
+#include <thread>
+
+#include "absl/time/clock.h"
+#include "client/cpp/cuda_buffer.h"
+#include "client/cpp/requests.h"
+#include "client/cpp/stream.h"
+#include "kernels/testing/gpu.h"
+#include "kernels/testing/rows.h"
+#include "tests/client/server_process.h"
+
+namespace tokendraw {
+
+using namespace internal;
+
+namespace {
+
+using ::testing::HasSubstr;
+
+constexpr uint32_t kRows = 9;
+constexpr uint32_t kVocab = 128'000;
+constexpr uint32_t kStride = kVocab + 3;
+
+std::string Bytes(const absl::StatusOr<v1::SampleResponse>& response) {
+  EXPECT_EQ(response.status(), absl::OkStatus());
+  return response.value_or(v1::SampleResponse()).SerializeAsString();
+}
+
+v1::SampleRequest Step(uint64_t offset) {
+  v1::SampleRequest request;
+  v1::Params& params = *request.add_params();
+  params.set_top_k(50);
+  params.set_seed(7);
+  params.set_offset(offset);
+  params.set_stream(~0U - 2);
+  return request;
+}
+
+class ClientTest : public ::testing::Test {
+ protected:
+  ClientTest() {
+    testing::Random random(1);
+    logits_ = MakeRow(testing::RowKind::kFlat, kRows * kStride, random);
+    logits_[6 * kStride] = NAN;
+    view_ = {logits_.data(), v1::DTYPE_F32, kRows, kVocab, kStride};
+  }
+
+  std::unique_ptr<Client> Connect(int connections = 4,
+                                  absl::Duration timeout = absl::Seconds(30)) const {
+    return Client::Create(
+               {.address = server_.address(), .connections = connections, .timeout = timeout})
+        .value();
+  }
+
+  std::string Expected(v1::SampleRequest request) const {
+    return Bytes(Connect(1)->Sample(view_, std::move(request)));
+  }
+
+  ServerProcess server_;
+  std::vector<float> logits_;
+  LogitsView view_;
+};
+
+TEST_F(ClientTest, SplittingChangesNothing) {
+  v1::SampleRequest request = Step(0);
+  request.set_num_samples(3);
+  request.mutable_output()->set_kept(true);
+  request.mutable_output()->set_seed(true);
+  EXPECT_EQ(Bytes(Connect()->Sample(view_, request)), Expected(request));
+
+  for (const int index : {8, 0, 6, 8, 1, 6}) request.add_indices(index);
+  for (const char bits : {'a', 'b', 'c', 'd', 'e', 'f'})
+    request.mutable_mask()->mutable_data()->append(400, bits);
+  EXPECT_EQ(Bytes(Connect()->Sample(view_, request)), Expected(request));
+
+  for (int i = 1; i < 6; ++i) *request.add_params() = Step(i).params(0);
+  EXPECT_EQ(Bytes(Connect()->Sample(view_, request)), Expected(request));
+  request.mutable_params(3)->set_top_p(90);
+  EXPECT_THAT(Connect()->Sample(view_, request).status().message(),
+              HasSubstr("params[3].top_p is 90"));
+
+  const size_t bytes = DescribeLogits(view_, *request.mutable_logits()).value();
+  request.mutable_logits()->set_data(std::string(bytes, '\0'));
+  EXPECT_EQ(Split(request, 4).size(), 2) << "the parts that no index names are left out";
+}
+
+TEST_F(ClientTest, AnUnseededCallCanBeReplayed) {
+  v1::SampleRequest request;
+  request.mutable_output()->set_seed(true);
+  const v1::SampleResponse first = Connect()->Sample(view_, request).value();
+  EXPECT_NE(Bytes(Connect()->Sample(view_, request)), Bytes(first));
+  request.add_params()->set_seed(first.details(0).seed());
+  EXPECT_EQ(Expected(request), Bytes(first));
+}
+
+TEST_F(ClientTest, ALargeCallOutlivesARestart) {
+  const std::string expected = Expected(Step(0));
+  const auto client = Connect();
+  ASSERT_EQ(Bytes(client->Sample(view_, Step(0))), expected);
+  server_.Freeze();
+  const std::jthread restart([this] {
+    absl::SleepFor(absl::Milliseconds(100));
+    server_.Stop();
+    server_.Start();
+  });
+  EXPECT_EQ(Bytes(client->Sample(view_, Step(0))), expected);
+}
+
+TEST_F(ClientTest, CallsSpreadOverReplicasAndSurviveOne) {
+  // Two loopback ports that the kernel has just handed out.
+  const auto free_address = [] {
+    const Descriptor probe(socket(AF_INET, SOCK_STREAM, 0));
+    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    socklen_t size = sizeof(address);
+    PCHECK(bind(probe.get(), reinterpret_cast<sockaddr*>(&address), size) == 0);
+    getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &size);
+    return absl::StrCat("127.0.0.1:", ntohs(address.sin_port));
+  };
+  const std::string expected = Expected(Step(0));
+  const std::string first = free_address();
+  const std::string second = free_address();
+  ServerProcess large({"--max_reply_bytes=1000000"}, first);
+  const ServerProcess small({"--max_reply_bytes=999999"}, second);
+  const auto client =
+      Client::Create({.address = absl::StrCat("ipv4:", first, ",", second)}).value();
+  std::set<uint64_t> seen;
+  for (int i = 0; i < 1000 && seen.size() < 2; ++i)
+    seen.insert(client->GetInfo().value().limits().max_reply_bytes());
+  EXPECT_EQ(seen.size(), 2);
+  EXPECT_EQ(Bytes(client->Sample(view_, Step(0))), expected);
+  large.Stop();
+  EXPECT_EQ(Bytes(client->Sample(view_, Step(0))), expected);
+}
+
+TEST_F(ClientTest, ErrorsNameTheAddressAndKeepTheDeadline) {
+  const auto hung = Connect(1, absl::Milliseconds(300));
+  ASSERT_EQ(hung->CheckHealth(), absl::OkStatus());
+  server_.Freeze();
+  const LogitsView small{logits_.data(), v1::DTYPE_F32, 1, 10};
+  EXPECT_TRUE(absl::IsDeadlineExceeded(hung->Sample(small, {}).status()));
+  EXPECT_TRUE(absl::IsDeadlineExceeded(Stream(*hung).Sample(small, Step(0)).status()));
+  server_.Stop();
+  const auto client =
+      Client::Create({.address = server_.address(), .connect_timeout = absl::Milliseconds(100)})
+          .value();
+  for (const absl::Status& status :
+       {client->Sample(view_, {}).status(), Stream(*client).Sample(view_, Step(0)).status(),
+        client->CheckHealth()}) {
+    EXPECT_TRUE(absl::IsUnavailable(status)) << status;
+    EXPECT_THAT(status.message(), HasSubstr(server_.address()));
+  }
+}
+
+TEST_F(ClientTest, StreamStepsAreMatchedAndABadOneFailsAlone) {
+  view_.vocab = 1000;
+  view_.rows = 1;
+  const auto client = Connect();
+  Stream stream(*client);
+  std::vector<Stream::Step> steps;
+  for (int i = 0; i < 40; ++i) {
+    v1::SampleRequest request = Step(i);
+    if (i == 5) request.mutable_params(0)->set_min_p(-1);
+    steps.push_back(stream.Send(view_, request));
+  }
+  EXPECT_THAT(stream.Receive(steps[5]).status().message(), HasSubstr("min_p is -1"));
+  for (int i = 39; i >= 0; --i) {
+    if (i == 5) continue;
+    EXPECT_EQ(Bytes(stream.Receive(steps[i])), Bytes(client->Sample(view_, Step(i))));
+  }
+  EXPECT_TRUE(absl::IsInvalidArgument(stream.Receive(steps[0]).status()));
+}
+
+TEST_F(ClientTest, AStepThatIsTooLargeFailsAlone) {
+  const ServerProcess strict({"--max_request_bytes=100000"});
+  const auto client = Client::Create({.address = strict.address()}).value();
+  Stream stream(*client);
+  const Stream::Step large = stream.Send(view_, Step(0));
+  view_ = {logits_.data(), v1::DTYPE_F32, 1, 10};
+  EXPECT_EQ(Bytes(stream.Sample(view_, Step(1))), Expected(Step(1)));
+  EXPECT_TRUE(absl::IsResourceExhausted(stream.Receive(large).status()));
+}
+
+// Through a kill with a step in flight, and through a drain.
+void ExpectRestartsGoUnnoticed(ServerProcess& server, const std::string& expected,
+                               const std::function<Stream::Step(Stream&)>& send) {
+  const auto client = Client::Create({.address = server.address()}).value();
+  Stream stream(*client);
+  EXPECT_EQ(Bytes(stream.Receive(send(stream))), expected);
+  server.Freeze();
+  const Stream::Step lost = send(stream);
+  server.Stop();
+  {
+    const std::jthread restart([&] { server.Start(); });
+    EXPECT_EQ(Bytes(stream.Receive(lost)), expected);
+  }
+  server.Stop(SIGTERM);
+  server.Start();
+  EXPECT_EQ(Bytes(stream.Receive(send(stream))), expected);
+}
+
+TEST_F(ClientTest, AStreamReconnectsAndResends) {
+  ExpectRestartsGoUnnoticed(server_, Expected(Step(0)),
+                            [&](Stream& stream) { return stream.Send(view_, Step(0)); });
+}
+
+TEST_F(ClientTest, SharedMemoryIsLeasedAgainWithItsContents) {
+  const size_t bytes = logits_.size() * sizeof(float);
+  std::string pinnings;
+  const SharedBuffer::Pinning pinning{[&](auto) { return pinnings += "+", absl::OkStatus(); },
+                                      [&](auto) { pinnings += "-"; }};
+  const auto buffer = SharedBuffer::LeaseHost(server_.shared_socket(), bytes + 4, pinning).value();
+  LogitsView shared = view_;
+  shared.data = std::memcpy(buffer->data() + 4, logits_.data(), bytes);
+  ExpectRestartsGoUnnoticed(server_, Expected(Step(0)),
+                            [&](Stream& stream) { return stream.Send(*buffer, shared, Step(0)); });
+  EXPECT_EQ(pinnings, "+-+-+");
+  EXPECT_THAT(Stream(*Connect()).Sample(*buffer, view_, Step(0)).status().message(),
+              HasSubstr("outside"));
+  EXPECT_TRUE(absl::IsResourceExhausted(
+      SharedBuffer::LeaseHost(server_.shared_socket(), 1ULL << 40).status()));
+}
+
+TEST_F(ClientTest, CudaMemoryIsOfferedAgain) {
+  TD_NEED_GPU();
+  const size_t bytes = logits_.size() * sizeof(float);
+  const auto buffer = CudaBuffer::Allocate(server_.shared_socket(), bytes).value();
+  LogitsView shared = view_;
+  shared.data = buffer->shared().data();
+  testing::Check(
+      cudaMemcpyAsync(buffer->shared().data(), logits_.data(), bytes, cudaMemcpyDefault));
+  ASSERT_EQ(buffer->MarkWritten(nullptr), absl::OkStatus());
+  ExpectRestartsGoUnnoticed(server_, Expected(Step(0)), [&](Stream& stream) {
+    return stream.Send(buffer->shared(), shared, Step(0));
+  });
+}
+
+}  // namespace
+}  // namespace tokendraw
