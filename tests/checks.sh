@@ -10,9 +10,7 @@ cpp_sources() { sources '*.cc' '*.h' '*.cu' '*.cuh' '*.c'; }
 bazel_sources() { sources '*.bzl' '*BUILD.bazel' '*.BUILD' WORKSPACE; }
 
 # Tests need no annotations, and generated modules are not ours.
-typed_sources() {
-  sources 'client/*.py' 'tests/bench/*.py' 'tests/support/*.py' | grep -vE '/test_|conftest|_pb2'
-}
+typed_sources() { sources 'client/*.py' | grep -v _pb2; }
 
 # check NAME COMMAND...: counts as one test, and goes on after a failure.
 check() {

@@ -36,10 +36,10 @@ absl::StatusOr<v1::LeaseResponse> Ask(const Descriptor& socket, const v1::LeaseR
                  .msg_iovlen = 1,
                  .msg_control = control.data(),
                  .msg_controllen = control.size()};
-  ssize_t size = 0;
-  if (send(socket.get(), question.data(), question.size(), MSG_NOSIGNAL) < 0 ||
-      !Readable(socket, kLeaseTimeoutMs) ||
-      (size = recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC)) <= 0) {
+  const bool answered = send(socket.get(), question.data(), question.size(), MSG_NOSIGNAL) >= 0 &&
+                        Readable(socket, kLeaseTimeoutMs);
+  const ssize_t size = answered ? recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC) : 0;
+  if (size <= 0) {
     return absl::UnavailableError("the server did not answer the request for a lease");
   }
   if (const cmsghdr* header = CMSG_FIRSTHDR(&message); header && header->cmsg_type == SCM_RIGHTS) {

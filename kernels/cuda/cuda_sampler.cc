@@ -82,7 +82,7 @@ absl::Status CudaSampler::StageAndLaunch(const tokendraw_batch& batch, size_t st
   const cuda::Work work = cuda::DescribeWork(batch, slot.memory.get(), copy);
   TD_RETURN_IF_CUDA_ERROR(
       cudaMemcpyAsync(copy, slot.memory.get(), staged, cudaMemcpyHostToDevice, stream));
-  const absl::Status launched = launcher_.Launch(work, cuda::ShapeOf(batch), workspace, stream);
+  absl::Status launched = launcher_.Launch(work, cuda::ShapeOf(batch), workspace, stream);
   TD_RETURN_IF_CUDA_ERROR(cudaEventRecord(slot.launch_ended.get(), stream));
   return launched;
 }
@@ -113,7 +113,7 @@ absl::Status CudaSampler::SampleWithWorkspace(const tokendraw_batch& batch, size
   if (batch.flags & TOKENDRAW_STREAM_WORKSPACE || capturing) {
     void* borrowed = nullptr;
     TD_RETURN_IF_CUDA_ERROR(cudaMallocAsync(&borrowed, launcher_.ScratchBytes() + staged, stream));
-    const absl::Status launched =
+    absl::Status launched =
         StageAndLaunch(batch, staged, static_cast<std::byte*>(borrowed), stream);
     TD_RETURN_IF_CUDA_ERROR(cudaFreeAsync(borrowed, stream));
     return launched;
@@ -122,7 +122,7 @@ absl::Status CudaSampler::SampleWithWorkspace(const tokendraw_batch& batch, size
     return BadField("workspace", "NULL", "set, or TOKENDRAW_STREAM_WORKSPACE, with no_workspace");
   }
   TD_RETURN_IF_CUDA_ERROR(cudaStreamWaitEvent(stream, workspace_free_.get()));
-  const absl::Status launched = StageAndLaunch(batch, staged, workspace_.get(), stream);
+  absl::Status launched = StageAndLaunch(batch, staged, workspace_.get(), stream);
   TD_RETURN_IF_CUDA_ERROR(cudaEventRecord(workspace_free_.get(), stream));
   return launched;
 }

@@ -40,14 +40,16 @@ TD_DEVICE void WriteTopFromList(const Team& team, int count, const Scoring& scor
 #pragma unroll 1
   for (int turn = 0; team.rank == 0 && WarpId() + turn * kWarps < count; ++turn) {
     const Candidate token = shared.exposed.list[WarpId() + turn * kWarps];
-    uint32_t earlier = 0;
+    int earlier = 0;
+    // Most tokens are out of the top N after the first 32.
 #pragma unroll 1
-    for (int j = LaneId(); j < count; j += 32) {
-      const Candidate other = shared.exposed.list[j];
-      earlier += other.value > token.value || (other.value == token.value && other.id < token.id);
+    for (int first = 0; first < count && earlier < shared.results->top_n; first += 32) {
+      const Candidate other = shared.exposed.list[min(first + LaneId(), count - 1)];
+      const bool before =
+          other.value > token.value || (other.value == token.value && other.id < token.id);
+      earlier += __popc(__ballot_sync(kAllLanes, before && first + LaneId() < count));
     }
-    earlier = WarpSum(earlier);
-    if (LaneId() == turn) own_rank = static_cast<int>(earlier);
+    if (LaneId() == turn) own_rank = earlier;
   }
   if (own_rank < shared.results->top_n) {
     const Candidate token = shared.exposed.list[WarpId() + LaneId() * kWarps];

@@ -49,7 +49,7 @@ absl::StatusOr<Handle> ReadHandle(const char* field, std::string_view bytes) {
     return BadField(absl::StrCat("the size of ", field), bytes.size(), sizeof(Handle));
   }
   Handle handle;
-  std::memcpy(&handle, bytes.data(), sizeof(handle));
+  std::memcpy(&handle, bytes.data(), bytes.size());
   return handle;
 }
 

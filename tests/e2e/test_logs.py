@@ -81,3 +81,12 @@ def test_logs_hold_no_logits_or_buffer_ids():
     for secret in (data[:6], buffer.id[:6]):
         for spelling in (secret.hex(), base64.b64encode(secret).decode(), repr(secret)[2:-1]):
             assert spelling not in log
+
+
+def test_connections_to_a_unix_socket_are_separate_callers():
+    with Server("--listen=unix:{folder}/grpc") as server:
+        first, second = (Connection(f"unix:{server.folder}/grpc") for _ in range(2))
+        for connection in (first, second, first):
+            make_a_mistake(connection)
+        callers = re.findall(r"a call from (\S+) failed", server.log())
+    assert callers[0] == callers[2] != callers[1]

@@ -90,7 +90,7 @@ std::vector<v1::SampleRequest> Seeds() {
 
 TEST(RequestsFuzz, EveryRequestGetsTokensOrAClearRefusal) {
   HeapImporter importer;
-  const std::shared_ptr<const Region> region = Region::CreateHost(kRegionBytes, importer).value();
+  std::shared_ptr<const Region> region = Region::CreateHost(kRegionBytes, importer).value();
   const auto backend = CreateCpuBackend();
   Observer observer;
   const auto scheduler =
