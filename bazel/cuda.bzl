@@ -13,7 +13,7 @@ def _cuda_object_impl(ctx):
     out = ctx.actions.declare_file(ctx.label.name + ".pic.o")
     args = ctx.actions.args()
     args.add("-ccbin", PREFIX + "/bin/x86_64-conda-linux-gnu-g++")
-    args.add_all(["-std=c++20", "-O3", "-DNDEBUG", "-lineinfo", "--threads=2", "-I."])
+    args.add_all(["-std=c++20", "-O3", "-DNDEBUG", "--threads=2", "-I."])
     args.add_all(["--expt-relaxed-constexpr", "-Werror=all-warnings"])
 
     # A contracted multiply and add would round differently from the host's.
@@ -24,6 +24,9 @@ def _cuda_object_impl(ctx):
     args.add("-gencode=arch=compute_{0},code=compute_{0}".format(archs[0]))
     if len(archs) > 1:
         args.add("-gencode=arch=compute_{0},code=compute_{0}".format(archs[-1]))
+        args.add_all(["-Xfatbin=-compress-all", "--compress-mode=size"])
+    else:
+        args.add("-lineinfo")
     args.add_all(context.system_includes, before_each = "-isystem")
     args.add_all(["-c", ctx.file.src, "-o", out])
     ctx.actions.run(

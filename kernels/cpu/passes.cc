@@ -64,24 +64,35 @@ void Widen(const Row& row, float* values) {
 
 float FindMaxima(std::span<const float> values, float* maxima) {
   const Floats floats;
-  constexpr size_t kChunksAhead = 8;
   auto nan = hn::MaskFalse(floats);
-  float max = -kInfinity;
-  for (size_t chunk = 0; chunk * kChunk < values.size(); ++chunk) {
-    // The hardware stops prefetching at each page, and this pass is the one that waits for memory.
-    const size_t ahead = std::min((chunk + kChunksAhead) * kChunk, values.size());
-    for (size_t i = ahead; i < std::min(ahead + kChunk, values.size()); i += 16) {
-      __builtin_prefetch(&values[i], 0, 2);
+  const auto add = [&](Vector& highest, Vector vector) HWY_ATTR {
+    highest = hn::Max(highest, vector);
+    nan = hn::Or(nan, hn::IsNaN(vector));
+  };
+  // This pass waits for memory, and one core reads several streams faster than one.
+  constexpr size_t kStreams = 8;
+  const size_t each = values.size() / kChunk / kStreams;
+  for (size_t chunk = 0; chunk < each; ++chunk) {
+    Vector highest[kStreams];
+    for (Vector& vector : highest) vector = hn::Set(floats, -kInfinity);
+    for (size_t i = 0; i < kChunk; i += hn::Lanes(floats)) {
+      HWY_UNROLL(8)
+      for (size_t stream = 0; stream < kStreams; ++stream) {
+        add(highest[stream], hn::LoadU(floats, &values[(stream * each + chunk) * kChunk + i]));
+      }
     }
-    Vector highest = hn::Set(floats, -kInfinity);
-    ForEachVector(values, chunk, [&](Vector vector) HWY_ATTR {
-      highest = hn::Max(highest, vector);
-      nan = hn::Or(nan, hn::IsNaN(vector));
-    });
-    maxima[chunk] = hn::ReduceMax(floats, highest);
-    max = std::max(max, maxima[chunk]);
+    for (size_t stream = 0; stream < kStreams; ++stream) {
+      maxima[stream * each + chunk] = hn::ReduceMax(floats, highest[stream]);
+    }
   }
-  return hn::AllFalse(floats, nan) ? max : std::numeric_limits<float>::quiet_NaN();
+  const size_t chunks = CeilDiv<size_t>(values.size(), kChunk);
+  for (size_t chunk = kStreams * each; chunk < chunks; ++chunk) {
+    Vector highest = hn::Set(floats, -kInfinity);
+    ForEachVector(values, chunk, [&](Vector vector) HWY_ATTR { add(highest, vector); });
+    maxima[chunk] = hn::ReduceMax(floats, highest);
+  }
+  if (!hn::AllFalse(floats, nan)) return std::numeric_limits<float>::quiet_NaN();
+  return *std::max_element(maxima, maxima + chunks);
 }
 
 #if HWY_NATIVE_FMA
@@ -110,8 +121,9 @@ HWY_INLINE uint64_t WeighLogits(std::span<const float> values, size_t chunk, flo
   auto uppers = hn::Zero(ints);
   auto lowers = hn::Zero(ints);
   ForEachVector(values, chunk, [&](Vector vector) HWY_ATTR {
-    const Vector weights =
-        hn::IfThenElseZero(hn::Ge(vector, hn::Set(floats, cutoff)), LogitWeights(vector, weigher));
+    const auto kept = hn::Ge(vector, hn::Set(floats, cutoff));
+    if (hn::AllFalse(floats, kept)) return;
+    const Vector weights = hn::IfThenElseZero(kept, LogitWeights(vector, weigher));
     const auto upper = hn::ConvertInRangeTo(ints, hn::Mul(weights, hn::Set(floats, 0x1p-20F)));
     const Vector rest =
         hn::NegMulAdd(hn::ConvertTo(floats, upper), hn::Set(floats, 0x1p20F), weights);
@@ -153,6 +165,7 @@ int Gather(const Chunked& row, float cutoff, float* out) {
     if (row.maxima[chunk] < cutoff) continue;
     ForEachVector(row.values, chunk, [&](Vector vector) HWY_ATTR {
       const auto wanted = hn::Ge(vector, hn::Set(floats, cutoff));
+      if (hn::AllFalse(floats, wanted)) return;
       hn::StoreU(hn::Compress(vector, wanted), floats, out + count);
       count += hn::CountTrue(floats, wanted);
     });

@@ -94,8 +94,9 @@ int RowIndex::IdAtWeight(uint64_t target, float cutoff, const Weigher& weigher) 
 float RowIndex::CutoffAtWeight(uint64_t limit, float floor, const Weigher& weigher) {
   // A language model's nucleus is usually small, so widen the search in steps.
   const auto chunks = static_cast<int>(maxima_.size());
+  const auto reaching = std::ranges::count_if(maxima_, [&](float max) { return max >= floor; });
   for (const int k : {chunks / 8 + 1, chunks / 2 + 1, chunks, chunks + 1}) {
-    const float bound = std::max(floor, BoundFor(k));
+    const float bound = reaching < k ? floor : BoundFor(k);
     if (const auto cutoff = SelectByWeight(Candidates(bound), limit, weigher)) return *cutoff;
     if (bound == floor) break;
   }
