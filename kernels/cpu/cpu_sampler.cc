@@ -56,7 +56,7 @@ float CpuSampler::FindCutoff(const Plan& plan, float max) {
   float counted_from = plan.order == FilterOrder::kMinPFirst ? by_both : by_top_k;
   if (plan.order == FilterOrder::kJoint) counted_from = kLowest;
   const Weigher weigher{max, plan.filter_scale, plan.probabilities};
-  return row_.CutoffAtWeight(plan.TopPLimit(row_.Weigh(counted_from, weigher)), by_both, weigher);
+  return row_.CutoffAtWeight(plan.TopPLimit(row_.Total(counted_from, weigher)), by_both, weigher);
 }
 
 void CpuSampler::WriteKeptSet(const Results& results, const KeptSet& kept,

@@ -51,17 +51,28 @@ float RowIndex::Reset(std::span<const float> values) {
   running_.resize(maxima_.size());
   candidates_.resize(std::max(candidates_.size(), values.size() + kChunk));
   row_ = {values, maxima_};
+  gathered_from_.reset();
   return FindMaxima(values, maxima_.data());
 }
 
 float RowIndex::BoundFor(int k) {
   if (std::cmp_greater(k, maxima_.size())) return kLowest;
-  std::ranges::copy(maxima_, candidates_.begin());
-  return SelectLargest(std::span(candidates_).first(maxima_.size()), k - 1);
+  ranked_maxima_ = maxima_;
+  return SelectLargest(ranked_maxima_, k - 1);
 }
 
 std::span<float> RowIndex::Candidates(float bound) {
-  return std::span(candidates_).first(Gather(row_, bound, candidates_.data()));
+  if (!Gathered(bound)) {
+    gathered_ = std::span(candidates_).first(Gather(row_, bound, candidates_.data()));
+    gathered_from_ = bound;
+    return gathered_;
+  }
+  const auto below = std::ranges::partition(gathered_, [&](float value) { return value >= bound; });
+  return {gathered_.begin(), below.begin()};
+}
+
+uint64_t RowIndex::Total(float cutoff, const Weigher& weigher) {
+  return Gathered(cutoff) ? Mass(Candidates(cutoff), weigher) : Weigh(cutoff, weigher);
 }
 
 float RowIndex::KthLargest(int k, float floor) {

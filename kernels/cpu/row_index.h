@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -25,6 +26,8 @@ class RowIndex {
   float KthLargest(int k, float floor);
 
   // The weight from `cutoff` up.
+  uint64_t Total(float cutoff, const Weigher& weigher);
+  // The same, chunk by chunk.
   uint64_t Weigh(float cutoff, const Weigher& weigher);
 
   // The first id whose running weight exceeds `target`. Follows Weigh with the same arguments.
@@ -48,11 +51,16 @@ class RowIndex {
  private:
   // At least k values reach this one, since k chunks do.
   float BoundFor(int k);
+  // The values from `bound` up, in no order; from the last gathering, if that holds them.
   std::span<float> Candidates(float bound);
+  bool Gathered(float bound) const { return gathered_from_ && bound >= *gathered_from_; }
 
   Chunked row_;
   std::vector<float> maxima_;
+  std::vector<float> ranked_maxima_;
   std::vector<float> candidates_;
+  std::span<float> gathered_;
+  std::optional<float> gathered_from_;
   std::vector<uint64_t> running_;
 };
 
