@@ -22,7 +22,7 @@ def open_transport(name, server):
             yield connection.stream().sample
         elif name == "split":
             client = tokendraw.Client(server.address, connections=3)
-            with client, mock.patch("tokendraw._encode.MIN_PART_BYTES", 1):
+            with client, mock.patch("tokendraw._remote.encode.MIN_PART_BYTES", 1):
                 yield lambda request: _through_client(client, request)
         else:
             with BUFFERS[name](lease_socket(server), 4 << 20) as buffer:

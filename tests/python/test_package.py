@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import tokendraw
-from tokendraw import _capi
+from tokendraw._in_process import capi
 
 from tests.python.support import lease_socket
 from tests.support.server import BUNDLE, ROOT
@@ -76,8 +76,8 @@ def test_the_generated_modules_are_current():
 
 
 def test_the_ctypes_structs_match_the_header(tmp_path):
-    checks = [f"TOKENDRAW_PROBABILITIES == {_capi.PROBABILITIES}"]
-    for struct in (_capi.Params, _capi.Ids, _capi.Controls, _capi.Batch, _capi.Options):
+    checks = [f"TOKENDRAW_PROBABILITIES == {capi.PROBABILITIES}"]
+    for struct in (capi.Params, capi.Ids, capi.Controls, capi.Batch, capi.Options):
         name = f"tokendraw_{struct.__name__.lower()}"
         checks.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")
         for field, _ in struct._fields_:

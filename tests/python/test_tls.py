@@ -67,7 +67,7 @@ def test_the_server_must_prove_its_name(tmp_path, flags):
 
 @pytest.mark.parametrize("way", ["blocking-unary", "asyncio-stream"])
 def test_a_renewed_certificate_is_picked_up(tmp_path, authority, flags, way, monkeypatch):
-    monkeypatch.setattr("tokendraw._channels.TLS_CHECK_INTERVAL", 0.05)
+    monkeypatch.setattr("tokendraw._remote.channels.TLS_CHECK_INTERVAL", 0.05)
     issue(tmp_path, "client", issue(tmp_path, "stranger"))
     with Server(*flags) as server, open_sampler(way, server, tls=mutual(tmp_path)) as sample:
         with pytest.raises(tokendraw.Error):

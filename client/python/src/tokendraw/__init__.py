@@ -4,13 +4,15 @@ client = tokendraw.Client("localhost:50051")
 tokens = client.sample(logits, top_k=50, top_p=0.9, seed=7, offset=step).token_ids
 """
 
-from tokendraw._async_client import AsyncClient, AsyncStream
-from tokendraw._client import Client, Step, Stream
-from tokendraw._cuda_sampler import CudaSampler
-from tokendraw._errors import Error, InvalidArgumentError
-from tokendraw._options import Options
-from tokendraw._result import Kept, Logprobs, Result, RowError, Sampler
-from tokendraw._tls import Tls
+import sys
+
+from tokendraw._core.errors import Error, InvalidArgumentError
+from tokendraw._core.options import Options
+from tokendraw._core.result import Kept, Logprobs, Result, RowError, Sampler
+from tokendraw._in_process.cuda_sampler import CudaSampler
+from tokendraw._remote.async_client import AsyncClient, AsyncStream
+from tokendraw._remote.client import Client, Step, Stream
+from tokendraw._remote.tls import Tls
 
 __version__ = "0.1.0"
 
@@ -31,3 +33,8 @@ __all__ = [
     "Stream",
     "Tls",
 ]
+
+# Pickles written by release 0.1.0 name the modules that these classes were in.
+sys.modules["tokendraw._errors"] = sys.modules[Error.__module__]
+sys.modules["tokendraw._result"] = sys.modules[Result.__module__]
+sys.modules["tokendraw._tls"] = sys.modules[Tls.__module__]

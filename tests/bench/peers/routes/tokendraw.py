@@ -5,9 +5,9 @@ import functools
 from ctypes import c_void_p
 
 import torch
-from tokendraw._capi import Batch, Options, Params
 
 from tests.bench.peers.cells import BATCHES, BUNDLE, MODES
+from tests.bench.peers.released_abi import Batch, Options, Params
 from tests.bench.peers.routes import OFFSET, SEED
 
 DTYPE_NUMBERS = {torch.float32: 1, torch.bfloat16: 3}

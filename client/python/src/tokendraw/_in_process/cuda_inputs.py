@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tokendraw import _capi
-from tokendraw._logits import is_tensor
-from tokendraw._options import ID_LISTS, Batch
+from tokendraw._core.batch import ID_LISTS, Batch
+from tokendraw._core.logits import is_tensor
+from tokendraw._in_process import capi
 
 _PARAM_DEFAULTS = {"temperature": 1.0, "top_p": 1.0}
-_PARAMS = frozenset(name for name, *_ in _capi.Params._fields_)
+_PARAMS = frozenset(name for name, *_ in capi.Params._fields_)
 _PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
-_BATCH_BYTES = ctypes.sizeof(_capi.Batch)
+_BATCH_BYTES = ctypes.sizeof(capi.Batch)
 
 
 class CudaInputs:
@@ -29,8 +29,8 @@ class CudaInputs:
         layout = logits.layout()
         if layout is None:
             layout = self.on_device(logits.matrix, logits.device), logits.vocab
-        flags = _capi.PROBABILITIES if batch.probabilities else 0
-        self.struct = struct = _capi.Batch(
+        flags = capi.PROBABILITIES if batch.probabilities else 0
+        self.struct = struct = capi.Batch(
             _BATCH_BYTES, flags, logits.dtype, layout[0], logits.rows, logits.vocab, layout[1]
         )
         self._set_params(batch)
@@ -57,7 +57,7 @@ class CudaInputs:
         return int(array.ctypes.data)
 
     def _set_params(self, batch: Batch) -> None:
-        common = _capi.Params(**_PARAM_DEFAULTS)
+        common = capi.Params(**_PARAM_DEFAULTS)
         for name, value in batch.common.items():
             if name in _PARAMS:
                 setattr(common, name, value)
@@ -75,7 +75,7 @@ class CudaInputs:
 
     def _set_controls(self, batch: Batch) -> None:
         count = 1 if _PARAMS.issuperset(batch.columns) else batch.outputs
-        controls = (_capi.Controls * count)()
+        controls = (capi.Controls * count)()
         ids = 0
         for output, control in enumerate(controls):
             values = batch.common | {name: column[output] for name, column in batch.columns.items()}
@@ -89,7 +89,7 @@ class CudaInputs:
                 control.biases = self._on_host(np.array(list(biases.values()), np.float32))
             for name, tokens in lists.items():
                 if tokens is not None:
-                    setattr(control, name, _capi.Ids(self._on_host(tokens), len(tokens)))
+                    setattr(control, name, capi.Ids(self._on_host(tokens), len(tokens)))
                     ids += len(tokens)
         self._alive.append(controls)
         self.struct.controls, self.struct.num_controls = ctypes.addressof(controls), count
@@ -97,4 +97,4 @@ class CudaInputs:
         self.control_bytes = count * (batch.logits.vocab * 3 // 8 + 1024) + 8 * ids
 
 
-_PARAMS_DTYPE = np.dtype(_capi.Params)
+_PARAMS_DTYPE = np.dtype(capi.Params)

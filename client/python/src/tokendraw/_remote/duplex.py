@@ -13,10 +13,10 @@ from typing import Any
 import grpc
 from grpc import StatusCode
 
-from tokendraw import _encode
-from tokendraw._call import Call
-from tokendraw._channels import Channel
-from tokendraw._retry import AttemptError
+from tokendraw._remote import encode
+from tokendraw._remote.call import Call
+from tokendraw._remote.channels import Channel
+from tokendraw._remote.retry import AttemptError
 from tokendraw.v1 import sampler_pb2 as pb
 
 # A step's reply, or what ended the stream first.
@@ -46,7 +46,7 @@ class _Steps:
 
     def add(self, call: Call, future: Any) -> bytes:
         step_id = next(self._ids)
-        message = _encode.stream_step(step_id, call.payload(), call.retry.remaining())
+        message = encode.stream_step(step_id, call.payload(), call.retry.remaining())
         with self._lock:
             if self.ending is None:
                 self._waiting[step_id] = future

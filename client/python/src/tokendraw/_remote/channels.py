@@ -12,8 +12,8 @@ from typing import Any
 
 import grpc
 
-from tokendraw._errors import Error, InvalidArgumentError
-from tokendraw._tls import Tls, check_files, read_pems
+from tokendraw._core.errors import Error, InvalidArgumentError
+from tokendraw._remote.tls import Tls, check_files, read_pems
 from tokendraw.v1 import sampler_pb2 as pb
 
 SERVICE = "tokendraw.v1.Sampler"

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tokendraw._cuda_inputs import CudaInputs
-from tokendraw._options import Batch
-from tokendraw._result import Kept, Logprobs, Result
+from tokendraw._core.batch import Batch
+from tokendraw._core.result import Kept, Logprobs, Result
+from tokendraw._in_process.cuda_inputs import CudaInputs
 
 
 class CudaOutputs:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tokendraw._encode import Part
-from tokendraw._logits import Array
-from tokendraw._options import Batch
-from tokendraw._result import Kept, Logprobs, Result, RowError
+from tokendraw._core.batch import Batch
+from tokendraw._core.logits import Array
+from tokendraw._core.result import Kept, Logprobs, Result, RowError
+from tokendraw._remote.encode import Part
 from tokendraw.v1 import sampler_pb2 as pb
 
 

@@ -8,16 +8,16 @@ from typing import Any
 from grpc import StatusCode
 from numpy.typing import NDArray
 
-from tokendraw import _encode
-from tokendraw._buffers import Buffer
-from tokendraw._lease import Lease
-from tokendraw._options import Batch
-from tokendraw._retry import AttemptError, Retry
-from tokendraw._shared import Place
+from tokendraw._core.batch import Batch
+from tokendraw._remote import encode
+from tokendraw._remote.retry import AttemptError, Retry
+from tokendraw._remote.shared.buffers import Buffer
+from tokendraw._remote.shared.lease import Lease
+from tokendraw._remote.shared.placement import Place
 
 
 class Call(abc.ABC):
-    part: _encode.Part
+    part: encode.Part
     retry: Retry
     # Needs a lease before each attempt.
     buffer: Buffer | None = None
@@ -39,10 +39,10 @@ class Call(abc.ABC):
 class InlineCall(Call):
     """Holds a copy of its rows."""
 
-    def __init__(self, batch: Batch, part: _encode.Part, bits: NDArray[Any], retry: Retry) -> None:
+    def __init__(self, batch: Batch, part: encode.Part, bits: NDArray[Any], retry: Retry) -> None:
         self.part = part
         self.retry = retry
-        self._payload = _encode.inline_request(batch, part, bits)
+        self._payload = encode.inline_request(batch, part, bits)
         self._is_split = len(part.rows) < batch.logits.rows
 
     def payload(self) -> bytes:
@@ -66,20 +66,20 @@ class SharedCall(Call):
     _sent_with: Lease | None = None
 
     def __init__(self, batch: Batch, place: Place, retry: Retry) -> None:
-        self.part = _encode.whole(batch)
+        self.part = encode.whole(batch)
         self.retry = retry
         self.buffer = place.buffer
         self._place = place
         logits = batch.logits
         self._shape = (logits.rows, logits.vocab, logits.dtype, batch.probabilities)
-        self._rest = _encode.request_for(batch, self.part).SerializeToString()
+        self._rest = encode.request_for(batch, self.part).SerializeToString()
 
     def payload(self) -> bytes:
         lease, place = self.buffer.lease, self._place
         if lease is None:
             raise AttemptError(StatusCode.NOT_FOUND, "another call found the lease gone")
         self._sent_with = lease
-        logits = _encode.shared_logits(lease.buffer_id, place.offset, place.row_stride, self._shape)
+        logits = encode.shared_logits(lease.buffer_id, place.offset, place.row_stride, self._shape)
         return logits + self._rest
 
     def delay_after(self, failure: AttemptError) -> float:

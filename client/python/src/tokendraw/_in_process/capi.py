@@ -22,7 +22,7 @@ from typing import Any
 
 from grpc import StatusCode
 
-from tokendraw._errors import STATUS_BY_NUMBER, Error, error_for
+from tokendraw._core.errors import STATUS_BY_NUMBER, Error, error_for
 
 PROBABILITIES = 1
 _LIBRARY = "libtokendraw.so"

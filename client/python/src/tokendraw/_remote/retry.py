@@ -9,7 +9,7 @@ from typing import Any
 
 from grpc import StatusCode
 
-from tokendraw._errors import STATUS_BY_NUMBER, Error, InvalidArgumentError, error_for
+from tokendraw._core.errors import STATUS_BY_NUMBER, Error, InvalidArgumentError, error_for
 from tokendraw.v1 import sampler_pb2 as pb
 
 FIRST_BACKOFF = 0.01

@@ -8,7 +8,7 @@ import weakref
 
 from grpc import StatusCode
 
-from tokendraw._retry import AttemptError
+from tokendraw._remote.retry import AttemptError
 from tokendraw.v1 import lease_pb2
 
 _MAX_PACKET_BYTES = 1 << 16

@@ -10,9 +10,9 @@ import numpy as np
 from grpc import StatusCode
 from numpy.typing import NDArray
 
-from tokendraw._errors import Error
-from tokendraw._logits import Array
-from tokendraw._options import Options
+from tokendraw._core.errors import Error
+from tokendraw._core.logits import Array
+from tokendraw._core.options import Options
 from tokendraw.v1 import sampler_pb2 as pb
 
 if TYPE_CHECKING:

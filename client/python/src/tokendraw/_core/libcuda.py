@@ -9,7 +9,7 @@ from typing import Any
 
 from grpc import StatusCode
 
-from tokendraw._errors import Error
+from tokendraw._core.errors import Error
 
 EVENT_DISABLE_TIMING = 2
 EVENT_INTERPROCESS = 4

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokendraw._errors import InvalidArgumentError
+from tokendraw._core.errors import InvalidArgumentError
 from tokendraw.v1 import sampler_pb2 as pb
 
 # A numpy.ndarray or a torch.Tensor. Naming the latter would make type checkers need PyTorch.

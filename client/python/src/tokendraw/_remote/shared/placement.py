@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from tokendraw._buffers import Buffer, CudaBuffer, HostBuffer
-from tokendraw._errors import InvalidArgumentError
-from tokendraw._lease import Lease
-from tokendraw._logits import Array, Logits, wire_dtype
+from tokendraw._core.errors import InvalidArgumentError
+from tokendraw._core.logits import Array, Logits, wire_dtype
+from tokendraw._remote.shared.buffers import Buffer, CudaBuffer, HostBuffer
+from tokendraw._remote.shared.lease import Lease
 
 # CUDA packs smaller allocations into one block, and a handle would export all of it.
 _GRANULE = 2 << 20

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokendraw._logits import on_host
-from tokendraw._options import Batch
+from tokendraw._core.batch import Batch
+from tokendraw._core.logits import on_host
 from tokendraw.v1 import sampler_pb2 as pb
 
 MIN_PART_BYTES = 1 << 20

@@ -15,18 +15,19 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import grpc
 from grpc import StatusCode
 
-from tokendraw._buffers import Buffer
-from tokendraw._call import Call
-from tokendraw._channels import Channels
-from tokendraw._decode import result_of
-from tokendraw._duplex import Duplex, response_of
-from tokendraw._endpoint import Endpoint, size_header
-from tokendraw._errors import Error
-from tokendraw._logits import Array, Logits
-from tokendraw._options import Batch, Options
-from tokendraw._result import Result
-from tokendraw._retry import AttemptError, Retry
-from tokendraw._tls import Tls
+from tokendraw._core.batch import Batch
+from tokendraw._core.errors import Error
+from tokendraw._core.logits import Array, Logits
+from tokendraw._core.options import Options
+from tokendraw._core.result import Result
+from tokendraw._remote.call import Call
+from tokendraw._remote.channels import Channels
+from tokendraw._remote.decode import result_of
+from tokendraw._remote.duplex import Duplex, response_of
+from tokendraw._remote.endpoint import Endpoint, size_header
+from tokendraw._remote.retry import AttemptError, Retry
+from tokendraw._remote.shared.buffers import Buffer
+from tokendraw._remote.tls import Tls
 from tokendraw.v1 import sampler_pb2 as pb
 
 if TYPE_CHECKING:

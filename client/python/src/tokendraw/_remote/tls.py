@@ -7,7 +7,7 @@ import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokendraw._errors import InvalidArgumentError
+from tokendraw._core.errors import InvalidArgumentError
 
 Pems = tuple[bytes | None, bytes | None, bytes | None]
 

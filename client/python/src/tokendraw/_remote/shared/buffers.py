@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 from grpc import StatusCode
 
-from tokendraw import _libcuda
-from tokendraw._errors import Error
-from tokendraw._lease import Lease
-from tokendraw._logits import Logits
-from tokendraw._torch_cuda import current_stream
+from tokendraw._core import libcuda
+from tokendraw._core.errors import Error
+from tokendraw._core.logits import Logits
+from tokendraw._core.torch_cuda import current_stream
+from tokendraw._remote.shared.lease import Lease
 from tokendraw.v1 import lease_pb2
 
 _MAP_FIXED = 0x10
@@ -77,10 +77,10 @@ class HostBuffer(Buffer):
         super().adopt(lease)
 
     def _pin(self, device_index: int) -> None:
-        gpu = _libcuda.device(device_index)
+        gpu = libcuda.device(device_index)
         try:
             gpu.call(
-                "cuMemHostRegister_v2", self.address, self.size, _libcuda.HOST_REGISTER_PORTABLE
+                "cuMemHostRegister_v2", self.address, self.size, libcuda.HOST_REGISTER_PORTABLE
             )
         except Error:
             self._unpin = lambda: None  # Copies still work, more slowly.
@@ -96,7 +96,7 @@ class CudaBuffer(Buffer):
     """
 
     def __init__(self, size: int, device: Any) -> None:
-        self._gpu = gpu = _libcuda.device(device.index)
+        self._gpu = gpu = libcuda.device(device.index)
         self._device_index = device.index
         self._allocation = allocation = _Allocation(gpu, size)
         torch = sys.modules["torch"]
@@ -105,7 +105,7 @@ class CudaBuffer(Buffer):
         if self._bytes.data_ptr() != allocation.address:
             raise Error("PyTorch copied the CUDA buffer instead of using it", StatusCode.INTERNAL)
         self._event = c_void_p()
-        flags = _libcuda.EVENT_INTERPROCESS | _libcuda.EVENT_DISABLE_TIMING
+        flags = libcuda.EVENT_INTERPROCESS | libcuda.EVENT_DISABLE_TIMING
         gpu.call("cuEventCreate", byref(self._event), flags)
         _on_collection(self, gpu, "cuEventDestroy_v2", self._event)
         self._last_stream: int | None = None
@@ -135,7 +135,7 @@ class CudaBuffer(Buffer):
 class _Allocation:
     """Device memory in the form that torch.as_tensor() wraps without a copy."""
 
-    def __init__(self, gpu: _libcuda.Device, size: int) -> None:
+    def __init__(self, gpu: libcuda.Device, size: int) -> None:
         pointer = c_uint64()
         gpu.call("cuMemAlloc_v2", byref(pointer), size)
         self.address = pointer.value
@@ -148,7 +148,7 @@ class _Allocation:
         }
 
 
-def _on_collection(owner: object, gpu: _libcuda.Device, function: str, resource: object) -> Any:
+def _on_collection(owner: object, gpu: libcuda.Device, function: str, resource: object) -> Any:
     def clean_up() -> None:
         with contextlib.suppress(Error):  # A dead context has nothing left to free.
             gpu.call(function, resource)

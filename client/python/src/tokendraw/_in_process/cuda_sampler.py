@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING
 
 from grpc import StatusCode
 
-from tokendraw import _capi
-from tokendraw._cuda_inputs import CudaInputs
-from tokendraw._cuda_outputs import CudaOutputs
-from tokendraw._errors import Error, InvalidArgumentError
-from tokendraw._logits import Array, Logits
-from tokendraw._options import Batch, Options
-from tokendraw._result import Result, RowError
-from tokendraw._torch_cuda import current_stream
+from tokendraw._core.batch import Batch
+from tokendraw._core.errors import Error, InvalidArgumentError
+from tokendraw._core.logits import Array, Logits
+from tokendraw._core.options import Options
+from tokendraw._core.result import Result, RowError
+from tokendraw._core.torch_cuda import current_stream
+from tokendraw._in_process import capi
+from tokendraw._in_process.cuda_inputs import CudaInputs
+from tokendraw._in_process.cuda_outputs import CudaOutputs
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -35,7 +36,7 @@ class CudaSampler:
     """
 
     def __init__(self, library: str | os.PathLike[str] | None = None) -> None:
-        self._library = _capi.Library(library)
+        self._library = capi.Library(library)
         self._lock = threading.Lock()
         self._natives: dict[int, _Native] | None = {}
 
@@ -92,12 +93,12 @@ class _Native:
     """A tokendraw_sampler, destroyed when no call refers to it any more."""
 
     def __init__(
-        self, library: _capi.Library, device: int, outputs: int, control_bytes: int
+        self, library: capi.Library, device: int, outputs: int, control_bytes: int
     ) -> None:
         self.outputs, self.control_bytes = outputs, control_bytes
         self.handle = ctypes.c_void_p()
-        options = _capi.Options(
-            ctypes.sizeof(_capi.Options),
+        options = capi.Options(
+            ctypes.sizeof(capi.Options),
             device=device,
             max_outputs=outputs,
             max_control_bytes=control_bytes,

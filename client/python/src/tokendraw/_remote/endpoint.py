@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from tokendraw import _encode
-from tokendraw._call import Call, InlineCall, SharedCall
-from tokendraw._errors import InvalidArgumentError
-from tokendraw._options import Batch
-from tokendraw._retry import Retry, checked_seconds
-from tokendraw._shared import SharedBuffers
+from tokendraw._core.batch import Batch
+from tokendraw._core.errors import InvalidArgumentError
+from tokendraw._remote import encode
+from tokendraw._remote.call import Call, InlineCall, SharedCall
+from tokendraw._remote.retry import Retry, checked_seconds
+from tokendraw._remote.shared.placement import SharedBuffers
 
 
 class Endpoint:
@@ -39,18 +39,18 @@ class Endpoint:
         seconds = self._timeout if timeout is None else checked_seconds("timeout", timeout)
         return Retry(self._address, seconds, self.connect_timeout)
 
-    def parts(self, batch: Batch, most: int) -> list[_encode.Part]:
+    def parts(self, batch: Batch, most: int) -> list[encode.Part]:
         """How to split the batch; empty if it goes whole."""
-        return _encode.split(batch, most) if most > 1 and self._shared is None else []
+        return encode.split(batch, most) if most > 1 and self._shared is None else []
 
     def call(self, batch: Batch, timeout: float | None) -> Call:
         retry = self.retry(timeout)
         if self._shared is not None:
             return SharedCall(batch, self._shared.place(batch.logits), retry)
-        return InlineCall(batch, _encode.whole(batch), batch.logits.bits(), retry)
+        return InlineCall(batch, encode.whole(batch), batch.logits.bits(), retry)
 
     def calls(
-        self, batch: Batch, parts: list[_encode.Part], timeout: float | None
+        self, batch: Batch, parts: list[encode.Part], timeout: float | None
     ) -> Iterator[Call]:
         """One by one, so that a part can be on its way while the next is copied."""
         retry, bits = self.retry(timeout), batch.logits.bits()

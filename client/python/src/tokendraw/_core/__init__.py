@@ -1,0 +1,1 @@
+"""What a call is, whichever sampler runs it: its logits, options, result and errors."""

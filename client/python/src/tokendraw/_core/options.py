@@ -1,0 +1,49 @@
+"""The keyword arguments of sample()."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Literal, TypedDict
+
+from tokendraw._core.logits import Array
+
+FilterOrder = Literal["top_k_first", "joint", "min_p_first", "temperature_last"]
+LogprobKind = Literal["raw", "adjusted", "tempered", "drawn"]
+Floats = float | Sequence[float | None] | Array
+Ints = int | Sequence[int | None] | Array
+Ids = Collection[int] | Sequence[Collection[int] | None] | Array
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of sample(). None means the default, for one row too.
+
+    Those from `temperature` to `presence_penalty` take one value, or one per output.
+    """
+
+    temperature: Floats
+    top_k: Ints
+    top_p: Floats
+    min_p: Floats
+    filter_order: FilterOrder | Sequence[FilterOrder | None] | None
+    seed: Ints
+    offset: Ints
+    stream: Ints
+    logit_bias: Mapping[int, float] | Sequence[Mapping[int, float] | None] | None
+    allowed_token_ids: Ids
+    banned_token_ids: Ids
+    prompt_token_ids: Ids
+    output_token_ids: Ids
+    repetition_penalty: Floats
+    frequency_penalty: Floats
+    presence_penalty: Floats
+
+    mask: Array
+    indices: Sequence[int] | Array
+    num_samples: int | None
+    probabilities: bool
+    kept: bool
+    max_kept: int | None
+    logprobs: LogprobKind | None
+    top_logprobs: int | None
+    logprob_token_ids: Collection[int] | Array
+    check: bool

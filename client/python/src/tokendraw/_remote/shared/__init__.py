@@ -1,0 +1,1 @@
+"""Memory that a client shares with a server on the same host."""

@@ -1,0 +1,1 @@
+"""Plug-ins that let an inference engine draw its tokens with tokendraw."""
