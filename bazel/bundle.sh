@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # bundle.sh DIR FILE...: installs programs and shared libraries into DIR, with the libraries of the
-# toolchain that they need, so that DIR runs anywhere with glibc 2.28 or later.
+# toolchain that they need and their notices, so that DIR runs anywhere with glibc 2.28 or later.
 set -euo pipefail
 bundle=$1
 shift
 mkdir -p "$bundle"/{bin,lib,include}
 
-# Through a rename, because a running program cannot be overwritten.
+# place FILE PATH: through a rename, because a running program cannot be overwritten.
 place() {
   local copy
   copy=$(mktemp "$bundle/.part.XXXXXX")
@@ -14,14 +14,24 @@ place() {
   "$STRIP" --strip-debug "$copy"
   # shellcheck disable=SC2016 # the loader expands $ORIGIN
   patchelf --force-rpath --set-rpath '$ORIGIN/../lib' "$copy"
-  mv "$copy" "$bundle/$2/$(basename "$1")"
+  mv "$copy" "$bundle/$2"
+}
+
+# The loader asks for the SONAME. The linker, and binaries of release 0.1.0, ask for the plain name.
+place_library() {
+  local name=${1##*/} soname
+  soname=$(patchelf --print-soname "$1")
+  place "$1" "lib/${soname:=$name}"
+  [[ $soname == "$name" ]] || ln -sfn "$soname" "$bundle/lib/$name"
 }
 
 for file in "$@"; do
-  if [[ $file == *.so ]]; then place "$file" lib; else place "$file" bin; fi
+  if [[ $file == *.so ]]; then place_library "$file"; else place "$file" "bin/${file##*/}"; fi
 done
 ldd "$@" | awk -v prefix="$CONDA_PREFIX/" 'index($3, prefix) == 1 && !seen[$1]++ {print $3}' |
   while read -r library; do
-    [[ $bundle/lib/$(basename "$library") -nt $CONDA_PREFIX/.complete ]] || place "$library" lib
+    path=lib/${library##*/}
+    [[ $bundle/$path -nt $CONDA_PREFIX/.complete ]] || place "$library" "$path"
   done
 install -m644 kernels/capi/tokendraw.h "$bundle/include"
+"$CONDA_PREFIX/bin/python" -I bazel/notices.py "$bundle"

@@ -27,25 +27,29 @@ package_manager() {
   echo "$fetched"
 }
 
-# Prints the prefix that holds the packages of an environment file, installing it on first use.
+# conda_prefix FILE [FINISH]: prints the prefix that holds the packages of an environment file,
+# installing it on first use. `FINISH PREFIX` completes it; if that fails, it is installed anew.
 conda_prefix() {
-  local prefix manager
+  local prefix manager finish=${2:-true}
   prefix=$TOKENDRAW_CACHE/env-$(digest "$1")
   (
     flock 9
-    [[ -e $prefix/.complete ]] && exit
+    [[ -e $prefix/.complete ]] && "$finish" "$prefix" && exit
     echo "dev: installing $1 into $prefix" >&2
     manager=$(package_manager) || exit
     rm -rf "$prefix"
-    "$manager" env create --quiet --yes --prefix "$prefix" --file "$1" >&2 && touch "$prefix/.complete"
+    "$manager" env create --quiet --yes --prefix "$prefix" --file "$1" >&2 &&
+      "$finish" "$prefix" && touch "$prefix/.complete"
   ) 9>"$prefix.lock" || die "could not install $1"
   echo "$prefix"
 }
 
+keep_licenses() { [[ -d $1/package-licenses ]] || "$1/bin/python" -I bazel/keep_licenses.py; }
+
 activate_toolchain() {
   [[ $(uname -sm) == "Linux x86_64" ]] || die "tokendraw builds on Linux x86-64 only"
   mkdir -p "$TOKENDRAW_CACHE"
-  CONDA_PREFIX=$(conda_prefix environment.yml)
+  CONDA_PREFIX=$(conda_prefix environment.yml keep_licenses)
   local host=$CONDA_PREFIX/bin/x86_64-conda-linux-gnu
   export CONDA_PREFIX PATH=$CONDA_PREFIX/bin:$PATH JAVA_HOME=$CONDA_PREFIX/lib/jvm
   export CC=$host-gcc CXX=$host-g++ AR=$host-ar STRIP=$host-strip

@@ -19,9 +19,9 @@ mkdir -p "$root"/{usr/bin,usr/share/doc/libc6,var/lib/dpkg/status.d}
 chmod 1777 "$root/tmp"
 
 cp "$bundle"/bin/{tokendraw,tokendraw-server} "$root/opt/tokendraw/bin"
-cp -R "$bundle/lib" "$root/opt/tokendraw"
-# The in-process library is for decoders; neither program loads it.
-rm -f "$root"/opt/tokendraw/lib/libtokendraw.so*
+cp -R "$bundle"/{lib,share} "$root/opt/tokendraw"
+# The in-process library and its bindings are for decoders; neither program loads them.
+rm -f "$root"/opt/tokendraw/lib/{libtokendraw.so*,tokendraw_binding.*}
 chmod -R u=rwX,go=rX "$root/opt/tokendraw"
 
 # What the bundle needs of glibc, and what the GPU driver will when the runtime mounts it.

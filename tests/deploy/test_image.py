@@ -12,6 +12,7 @@ import yaml
 
 from tests.deploy.manifests import CHART, example_pod, image_config, server_container
 from tests.deploy.tools import DEPLOY, daemon, run
+from tests.packaging.notices import assert_has_its_notices
 from tests.support.server import free_port
 
 GLIBC = "usr/lib/x86_64-linux-gnu"
@@ -56,6 +57,10 @@ def test_it_has_every_library(image_root, program):
     found = [line.split()[2] for line in run(loader, "--list", *rest).splitlines() if "=>" in line]
     assert found
     assert [path for path in found if not Path(path).is_relative_to(image_root)] == []
+
+
+def test_it_carries_the_notices_of_its_libraries(image_root):
+    assert_has_its_notices(image_root / "opt/tokendraw")
 
 
 def test_the_gpu_runtime_finds_a_loader_cache_to_update(image_root):
