@@ -10,7 +10,7 @@ cpp_sources() { sources '*.cc' '*.h' '*.cu' '*.cuh' '*.c'; }
 bazel_sources() { sources '*.bzl' '*BUILD.bazel' '*.BUILD' WORKSPACE; }
 
 # Tests need no annotations, and generated modules are not ours.
-typed_sources() { sources 'client/*.py' | grep -v _pb2; }
+typed_sources() { sources 'client/*.py' 'bazel/*.py' 'deploy/*.py' | grep -v _pb2; }
 
 # check NAME COMMAND...: counts as one test, and goes on after a failure.
 check() {
@@ -33,11 +33,16 @@ format_sources() {
   ruff format --quiet
 }
 
+proto_keeps_releases() {
+  python -m tests.release.releases | xargs -I{} buf breaking proto --against {}/proto
+}
+
 run_linters() {
   check clang-format on cpp_sources clang-format --dry-run --Werror
   check buildifier on bazel_sources buildifier -mode=check -lint=warn
   check "buf lint" buf lint proto
   check "buf format" buf format --diff --exit-code proto
+  check "buf breaking" proto_keeps_releases
   check "ruff check" ruff check --quiet
   check "ruff format" ruff format --check --quiet
   check shellcheck on shell_sources shellcheck --external-sources
