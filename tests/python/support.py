@@ -91,6 +91,18 @@ def _masks(rows):
     return np.random.default_rng(1).integers(-(2**31), 2**31, (rows, words), np.int32)
 
 
+def _matrix(*rows):
+    """Pads the rows with -1."""
+    width = max(map(len, rows))
+    return np.array([[*row, *[-1] * (width - len(row))] for row in rows])
+
+
+def _counts(rows):
+    counts = np.zeros((rows, VOCAB), np.int32)
+    counts[:, :64] = np.random.default_rng(2).integers(0, 3, (rows, 64))
+    return counts
+
+
 # Options for random_logits(), which between them use every keyword.
 CASES = {
     "one seed": dict(top_k=50, top_p=0.9, seed=7, offset=3),
@@ -132,6 +144,39 @@ CASES = {
         num_samples=2,
         logprobs="drawn",
         top_logprobs=4,
+    ),
+    "signed seeds": dict(seed=np.arange(ROWS) - 3, offset=np.array(-1), top_p=0.9),
+    "padded matrices": dict(
+        allowed_token_ids=_matrix([], *(range(row, 40) for row in range(1, ROWS))),
+        banned_token_ids=_matrix(*(range(20, 20 + row) for row in range(ROWS))),
+        output_token_ids=_matrix(*([9, -1, VOCAB, -200, 9, 10][:row] for row in range(ROWS))),
+        prompt_token_ids=[11, 2**31 + 12, -100],
+        logit_bias=(
+            _matrix(*([30, 31, 32][: row % 4] for row in range(ROWS))),
+            np.linspace(-2, 2, 3 * ROWS, dtype=np.float32).reshape(ROWS, 3),
+        ),
+        repetition_penalty=1.5,
+        frequency_penalty=0.5,
+        seed=8,
+        top_k=30,
+        kept=True,
+    ),
+    "slots": dict(
+        slots=[8, 0, 3, 3, 5, 1, 2],
+        temperature=np.linspace(0, 2, 9),
+        offset=np.arange(9),
+        allowed_token_ids=np.arange(64),
+        banned_token_ids=[[slot] for slot in range(9)],
+        logit_bias=(np.array([7, 12]), np.array([1.5, -1])),
+        output_token_ids=[5, 5, 6],
+        output_token_counts=_counts(9),
+        prompt_mask=_masks(9),
+        repetition_penalty=np.linspace(1, 2, 9),
+        frequency_penalty=0.3,
+        presence_penalty=0.1,
+        mask=_masks(ROWS),
+        seed=9,
+        kept=True,
     ),
     "failed rows": dict(
         allowed_token_ids=[1, 2],

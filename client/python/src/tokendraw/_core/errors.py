@@ -22,6 +22,10 @@ class InvalidArgumentError(Error, ValueError):
         super().__init__(message, StatusCode.INVALID_ARGUMENT)
 
 
+# What Python itself raises when it cannot convert a value.
+CONVERSION_ERRORS = (TypeError, ValueError, OverflowError)
+
+
 def error_for(code: StatusCode, message: str) -> Error:
     if code is StatusCode.INVALID_ARGUMENT:
         return InvalidArgumentError(message)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any
 
@@ -11,12 +12,10 @@ from numpy.typing import NDArray
 from tokendraw._core.errors import InvalidArgumentError
 from tokendraw.v1 import sampler_pb2 as pb
 
-# A numpy.ndarray or a torch.Tensor. Naming the latter would make type checkers need PyTorch.
+# An array of NumPy, PyTorch, CuPy or JAX. Naming them would make type checkers need them all.
 Array = Any
 
 _DTYPES = {"float32": pb.DTYPE_F32, "float16": pb.DTYPE_F16, "bfloat16": pb.DTYPE_BF16}
-# Spelling out a NumPy dtype's name takes microseconds.
-_seen_dtypes: dict[object, pb.Dtype] = {}
 
 
 def is_tensor(value: object) -> bool:
@@ -24,12 +23,25 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_compiling() -> bool:
+    """Whether torch.compile is tracing the caller."""
+    compiler: Any = sys.modules.get("torch.compiler")
+    return hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()
+
+
 def on_host(value: Any) -> NDArray[Any]:
     return np.asarray(value.detach().cpu().numpy() if is_tensor(value) else value)
 
 
+# Cached, because spelling out a NumPy dtype's name takes microseconds.
+@functools.cache
+def dtype_name(dtype: Any) -> str:
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+
+
+@functools.cache
 def wire_dtype(dtype: Any) -> pb.Dtype:
-    name = dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+    name = dtype_name(dtype)
     if name == "float64":
         raise InvalidArgumentError(
             "float64 logits are refused, because rounding them could make unequal logits tie; "
@@ -37,8 +49,20 @@ def wire_dtype(dtype: Any) -> pb.Dtype:
         )
     if name not in _DTYPES:
         raise InvalidArgumentError(f"logits must be float32, float16 or bfloat16, not {name}")
-    _seen_dtypes[dtype] = _DTYPES[name]
     return _DTYPES[name]
+
+
+def as_matrix(logits: Array) -> tuple[Array, int, int]:
+    """The logits as [rows, vocab], and those two sizes."""
+    shape = logits.shape
+    if len(shape) == 2 and shape[0] and shape[1]:
+        return logits, shape[0], shape[1]
+    if len(shape) == 1 and shape[0]:
+        return logits[None], 1, shape[0]
+    hint = "; the last position is logits[:, -1]" if len(shape) == 3 else ""
+    raise InvalidArgumentError(
+        f"logits must be [vocab] or [rows, vocab] and not empty, not {list(shape)}{hint}"
+    )
 
 
 class Logits:
@@ -61,17 +85,8 @@ class Logits:
             )
         elif isinstance(logits, np.ma.MaskedArray):
             logits = logits.filled(-np.inf)
-        self.dtype = _seen_dtypes.get(logits.dtype) or wire_dtype(logits.dtype)
-        shape = logits.shape
-        if len(shape) == 2 and shape[0] and shape[1]:
-            self.matrix, self.rows, self.vocab = logits, shape[0], shape[1]
-        elif len(shape) == 1 and shape[0]:
-            self.matrix, self.rows, self.vocab = logits[None], 1, shape[0]
-        else:
-            hint = "; the last position is logits[:, -1]" if len(shape) == 3 else ""
-            raise InvalidArgumentError(
-                f"logits must be [vocab] or [rows, vocab] and not empty, not {list(shape)}{hint}"
-            )
+        self.dtype = wire_dtype(logits.dtype)
+        self.matrix, self.rows, self.vocab = as_matrix(logits)
         self.item_bytes = 4 if self.dtype == pb.DTYPE_F32 else 2
         self.row_bytes: int = self.vocab * self.item_bytes
 

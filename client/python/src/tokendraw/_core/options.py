@@ -12,12 +12,14 @@ LogprobKind = Literal["raw", "adjusted", "tempered", "drawn"]
 Floats = float | Sequence[float | None] | Array
 Ints = int | Sequence[int | None] | Array
 Ids = Collection[int] | Sequence[Collection[int] | None] | Array
+Biases = Mapping[int, float]
 
 
 class Options(TypedDict, total=False):
     """The keyword arguments of sample(). None means the default, for one row too.
 
-    Those from `temperature` to `presence_penalty` take one value, or one per output.
+    Those of the first group are the fields of the proto's Params message. Each takes one value, or
+    one for each output, or with `slots` one for each slot.
     """
 
     temperature: Floats
@@ -28,7 +30,7 @@ class Options(TypedDict, total=False):
     seed: Ints
     offset: Ints
     stream: Ints
-    logit_bias: Mapping[int, float] | Sequence[Mapping[int, float] | None] | None
+    logit_bias: Biases | Sequence[Biases | None] | tuple[Array, Array] | None
     allowed_token_ids: Ids
     banned_token_ids: Ids
     prompt_token_ids: Ids
@@ -37,8 +39,11 @@ class Options(TypedDict, total=False):
     frequency_penalty: Floats
     presence_penalty: Floats
 
+    output_token_counts: Array
+    prompt_mask: Array
     mask: Array
     indices: Sequence[int] | Array
+    slots: Sequence[int] | Array
     num_samples: int | None
     probabilities: bool
     kept: bool

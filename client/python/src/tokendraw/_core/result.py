@@ -11,7 +11,8 @@ from grpc import StatusCode
 from numpy.typing import NDArray
 
 from tokendraw._core.errors import Error
-from tokendraw._core.logits import Array
+from tokendraw._core.host_values import read_seed
+from tokendraw._core.logits import Array, is_compiling
 from tokendraw._core.options import Options
 from tokendraw.v1 import sampler_pb2 as pb
 
@@ -22,6 +23,8 @@ _EXPLANATIONS = {
     "nan_logits": "its logits hold a NaN",
     "no_candidates": "every token is masked or impossible",
     "invalid_probability": "a probability is negative or infinite",
+    "invalid_index": "its entry of indices or slots is out of range",
+    "invalid_params": "one of its parameters or token ids is out of range",
 }
 
 
@@ -58,19 +61,29 @@ class Logprobs:
 class Result:
     """The tokens, and whatever else was asked for."""
 
-    __slots__ = ("_reasons", "kept", "logprobs", "seed", "token_ids")
+    __slots__ = ("_reasons", "_seed", "kept", "logprobs", "token_ids")
 
     def __init__(
-        self, token_ids: Array, seed: int | list[int], reasons: Mapping[int, int] | Array
+        self, token_ids: Array, seed: int | list[int] | Array, reasons: Mapping[int, int] | Array
     ) -> None:
         self.token_ids: Array = token_ids
         """int64 [outputs] or [outputs, num_samples], an array like the logits on their device."""
-        self.seed = seed
-        """Passing this as `seed` repeats the call's draws."""
         self.kept: list[Kept] = []
         """One per output, if asked for."""
         self.logprobs: Logprobs | None = None
+        self._seed = seed
         self._reasons = reasons
+
+    @property
+    def seed(self) -> int | list[int]:
+        """Passing this as `seed` repeats the call's draws. An array of seeds is read only now."""
+        if hasattr(self._seed, "dtype") and not is_compiling():
+            return read_seed(self._seed)
+        return self._seed
+
+    @seed.setter
+    def seed(self, seed: int | list[int]) -> None:
+        self._seed = seed
 
     @property
     def errors(self) -> dict[int, str]:

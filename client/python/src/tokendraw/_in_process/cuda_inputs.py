@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tokendraw._core.batch import ID_LISTS, Batch
+from tokendraw._core.batch import Batch
+from tokendraw._core.host_values import ID_LISTS
 from tokendraw._core.logits import is_tensor
 from tokendraw._in_process import capi
 

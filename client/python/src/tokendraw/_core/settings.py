@@ -1,0 +1,72 @@
+"""The options that hold for a whole call, and so decide the shape of its result."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tokendraw._core.errors import CONVERSION_ERRORS, InvalidArgumentError
+from tokendraw._core.options import Options
+from tokendraw._core.parameters import choice, integer
+from tokendraw.v1 import sampler_pb2 as pb
+
+SETTINGS: dict[str, Callable[[Any], Any]] = {
+    "num_samples": integer(1, 2**31),
+    "probabilities": bool,
+    "kept": bool,
+    "max_kept": integer(0, 2**32),
+    "logprobs": choice(pb.LogprobKind.DESCRIPTOR),
+    "top_logprobs": integer(0, 2**32),
+    "check": bool,
+}
+_OTHER_OPTIONS = frozenset(Options.__annotations__).difference(
+    SETTINGS, ["indices", "logprob_token_ids"]
+)
+
+
+class Settings:
+    """Has an attribute for each of SETTINGS. It reads no array, only lengths."""
+
+    num_samples: int | None = None
+    probabilities = False
+    kept = False
+    max_kept: int | None = None
+    logprobs = 0
+    top_logprobs = 0
+    check = True
+    num_requested = 0
+
+    def __init__(self, options: Mapping[str, Any], rows: int, vocab: int) -> None:
+        self.outputs = rows
+        for name, value in options.items():
+            if name not in _OTHER_OPTIONS:
+                try:
+                    self._set_setting(name, value)
+                except CONVERSION_ERRORS as error:
+                    raise InvalidArgumentError(f"{name}: {error}") from None
+        if self.max_kept is not None:
+            self.kept = True
+        if self.top_logprobs or self.num_requested:
+            self.logprobs = self.logprobs or pb.LOGPROB_KIND_RAW
+            self.top_logprobs = min(self.top_logprobs, vocab)
+
+    def _set_setting(self, name: str, value: Any) -> None:
+        if name in SETTINGS:
+            if value is not None:
+                setattr(self, name, SETTINGS[name](value))
+        elif name == "logprob_token_ids":
+            self.num_requested = 0 if value is None else _length(value)
+        elif name != "indices":
+            close = difflib.get_close_matches(name, Options.__annotations__, n=1)
+            raise TypeError("no such option" + "".join(f"; try {other}" for other in close))
+        elif value is not None:
+            self.outputs = _length(value)
+            if not self.outputs:
+                raise ValueError("an empty list selects no row; pass None to sample every row")
+
+
+def _length(values: Any) -> int:
+    # len() of a tensor would turn a size that torch.compile keeps symbolic into a constant.
+    length: int = values.shape[0] if getattr(values, "ndim", 0) else len(values)
+    return length
