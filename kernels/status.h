@@ -35,6 +35,14 @@ absl::Status BadField(std::string_view field, const Value& value, const Allowed&
       absl::StrCat(field, " is ", value, ", but must be ", allowed...));
 }
 
+template <typename Value>
+absl::Status ValidateRange(std::string_view field, Value value, int64_t least, int64_t most) {
+  if (std::cmp_greater_equal(value, least) && std::cmp_less_equal(value, most)) {
+    return absl::OkStatus();
+  }
+  return BadField(field, value, "in [", least, ", ", most, "]");
+}
+
 inline absl::Status Prefixed(std::string_view prefix, const absl::Status& status) {
   return status.ok() ? status : absl::Status(status.code(), absl::StrCat(prefix, status.message()));
 }

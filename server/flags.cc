@@ -12,7 +12,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
-#include "kernels/validate.h"
+#include "kernels/status.h"
 #include "version.h"
 
 ABSL_FLAG(std::vector<std::string>, listen, {"localhost:50051"},
@@ -152,9 +152,11 @@ absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
   const RequestLimits limits{GetFlag(FLAGS_max_request_bytes), GetFlag(FLAGS_max_reply_bytes)};
   return ServerOptions{
       .backend = {GetFlag(FLAGS_backend), GetFlag(FLAGS_device), GetFlag(FLAGS_cuda_form)},
-      .scheduler = {GetFlag(FLAGS_workers), GetFlag(FLAGS_slot_bytes),
-                    absl::ToChronoNanoseconds(GetFlag(FLAGS_stall_timeout))},
-      .max_pending = {GetFlag(FLAGS_max_pending_bytes), GetFlag(FLAGS_max_pending_work)},
+      .engine = {.scheduler = {GetFlag(FLAGS_workers), GetFlag(FLAGS_slot_bytes),
+                               absl::ToChronoNanoseconds(GetFlag(FLAGS_stall_timeout))},
+                 .max_pending = {GetFlag(FLAGS_max_pending_bytes), GetFlag(FLAGS_max_pending_work)},
+                 .max_reply_bytes = limits.max_reply_bytes,
+                 .event_timeout = absl::ToChronoNanoseconds(GetFlag(FLAGS_event_timeout))},
       .rpc = {.addresses = GetFlag(FLAGS_listen),
               .probe_address = GetFlag(FLAGS_probe_listen),
               .tls = {GetFlag(FLAGS_tls_cert), GetFlag(FLAGS_tls_key), GetFlag(FLAGS_tls_client_ca),
@@ -169,7 +171,6 @@ absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
       .leases = {GetFlag(FLAGS_shared_socket), std::move(uids)},
       .shared_quota = {static_cast<uint64_t>(GetFlag(FLAGS_max_shared_buffers)),
                        GetFlag(FLAGS_max_shared_bytes), GetFlag(FLAGS_max_shared_device_bytes)},
-      .event_timeout = GetFlag(FLAGS_event_timeout),
       .drain_delay = GetFlag(FLAGS_drain_delay),
       .drain_timeout = GetFlag(FLAGS_drain_timeout),
       .metrics_address = GetFlag(FLAGS_metrics_listen),

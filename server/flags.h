@@ -7,22 +7,19 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "server/backends/choose.h"
-#include "server/batching/admission.h"
-#include "server/batching/scheduler.h"
+#include "server/engine/engine.h"
+#include "server/frontends/grpc/rpc_server.h"
+#include "server/frontends/local/lease_server.h"
 #include "server/regions/registry.h"
-#include "server/rpc/lease_server.h"
-#include "server/rpc/rpc_server.h"
 
 namespace tokendraw {
 
 struct ServerOptions {
   BackendOptions backend;
-  Scheduler::Options scheduler;  // 0 workers leaves the choice to the backend
-  Load max_pending;              // and so does 0 work
+  Engine::Options engine;  // 0 workers and 0 pending work leave the choice to the backend
   RpcServer::Options rpc;
   LeaseServer::Options leases;
   RegionRegistry::Usage shared_quota;
-  absl::Duration event_timeout;
   absl::Duration drain_delay;
   absl::Duration drain_timeout;
   std::string metrics_address;

@@ -10,8 +10,8 @@
 #include "kernels/status.h"
 #include "proto/grpc_defaults.h"
 #include "server/flags.h"
+#include "server/frontends/messages/dispatcher.h"
 #include "server/logging.h"
-#include "server/rpc/dispatcher.h"
 #include "spdlog/spdlog.h"
 #include "version.h"
 
@@ -49,10 +49,11 @@ class Supervisor {
     const timespec tick = absl::ToTimespec(absl::Milliseconds(50));
     const absl::Time end = absl::Now() + timeout;
     while (absl::Now() < end && !(done && done()) && sigtimedwait(&signals, nullptr, &tick) < 0) {
-      if (const absl::Status health = parts_.scheduler.CheckHealth(); !health.ok()) Die(health);
+      if (const absl::Status health = parts_.engine.scheduler().CheckHealth(); !health.ok())
+        Die(health);
       rpc_.calls().EndStalled();
       const auto shared = parts_.regions ? parts_.regions->usage() : RegionRegistry::Usage();
-      parts_.metrics.SetUsage(parts_.admission.pending().bytes, shared.buffers,
+      parts_.metrics.SetUsage(parts_.engine.admission().pending().bytes, shared.buffers,
                               shared.host_bytes + shared.device_bytes);
     }
   }
@@ -89,27 +90,24 @@ absl::Status Run(ServerOptions options, const WrapBackend& wrap) {
   const Backend::Traits& traits = backend.traits();
   spdlog::info("tokendraw {} uses the {} backend ({}): {}", kVersion, traits.name, traits.device,
                chosen.why);
-  int& workers = options.scheduler.workers;
+  int& workers = options.engine.scheduler.workers;
   if (workers == 0) workers = traits.default_workers;
-  if (options.max_pending.work == 0)
-    options.max_pending.work = workers * traits.default_pending_work;
+  Load& max_pending = options.engine.max_pending;
+  if (max_pending.work == 0) max_pending.work = workers * traits.default_pending_work;
 
-  Metrics metrics(traits.name, workers, options.max_pending.bytes);
+  Metrics metrics(traits.name, workers, max_pending.bytes);
   if (!options.metrics_address.empty()) {
     TD_ASSIGN_OR_RETURN(const int port, metrics.Expose(options.metrics_address));
     spdlog::info("metrics on port {}", port);
   }
-  Admission admission(options.max_pending);
   RegionRegistry regions(options.shared_quota, *chosen.importer);
-  TD_ASSIGN_OR_RETURN(const auto scheduler, Scheduler::Create(options.scheduler, backend, metrics));
-  TD_RETURN_IF_ERROR(WarmUp(*scheduler));
-  WriteWaiter write_waiter(*scheduler, absl::ToChronoNanoseconds(options.event_timeout));
+  TD_ASSIGN_OR_RETURN(const auto engine, Engine::Create(options.engine, backend, metrics));
+  TD_RETURN_IF_ERROR(WarmUp(engine->scheduler()));
   std::unique_ptr<LeaseServer> leases;
   if (!options.leases.path.empty()) {
     TD_ASSIGN_OR_RETURN(leases, LeaseServer::Start(options.leases, regions));
   }
-  const Dispatcher::Parts parts{options.rpc.limits,          admission, *scheduler, write_waiter,
-                                leases ? &regions : nullptr, metrics};
+  const Dispatcher::Parts parts{options.rpc.limits, *engine, leases ? &regions : nullptr, metrics};
   const Dispatcher dispatcher(parts);
   TD_ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start(options.rpc, traits, dispatcher));
 
@@ -123,7 +121,7 @@ absl::Status Run(ServerOptions options, const WrapBackend& wrap) {
   supervisor.Watch(options.drain_delay);
   rpc->calls().Drain();
   supervisor.Watch(options.drain_timeout, [&] { return rpc->calls().empty(); });
-  scheduler->Stop(absl::UnavailableError("the server is shutting down; retry"));
+  engine->scheduler().Stop(absl::UnavailableError("the server is shutting down; retry"));
   leases.reset();
   rpc->RemoveSockets();
   spdlog::info("stopped");

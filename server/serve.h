@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "server/batching/backend.h"
+#include "server/engine/backend.h"
 
 namespace tokendraw {
 

@@ -65,7 +65,8 @@ outside_conformance() {
 import subprocess, sys
 from tests.support.server import Server
 with Server(backend="auto") as server:
-    sys.exit(subprocess.call([sys.executable, "-B", "../shared/conformance/check.py", server.address]))
+    check = [sys.executable, "-B", "../shared/conformance/check.py"]
+    sys.exit(subprocess.call([*check, "--groups", "core,controls,histories", server.address]))
 PYTHON
 }
 

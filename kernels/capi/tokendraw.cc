@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "kernels/capi/describe.h"
 #include "kernels/cuda/cuda_sampler.h"
 
 struct tokendraw_sampler {
@@ -12,6 +13,7 @@ struct tokendraw_sampler {
 namespace {
 
 using tokendraw::BadField;
+using tokendraw::ValidateRange;
 
 thread_local std::string last_error;
 
@@ -20,18 +22,37 @@ int Report(const absl::Status& status) {
   return status.raw_code();
 }
 
+// The sizes in the first release, which no later one goes below.
 template <typename Struct>
-absl::Status CheckArguments(const void* sampler, const Struct* given) {
+constexpr size_t kLeastSize = std::is_same_v<Struct, tokendraw_batch> ? 280 : 40;
+
+// The caller's struct as this library knows it. Fields that an older caller lacks are zero, and a
+// newer caller's must be zero where this library does not know them.
+template <typename Struct>
+absl::StatusOr<Struct> Read(const void* sampler, const Struct* given) {
   if (!sampler || !given) return BadField("an argument", "NULL", "set");
-  if (given->struct_size == sizeof(Struct)) return absl::OkStatus();
-  return BadField("struct_size", given->struct_size, sizeof(Struct), " for this library");
+  TD_RETURN_IF_ERROR(ValidateRange("struct_size", given->struct_size, kLeastSize<Struct>, 4096));
+  const std::string_view bytes(reinterpret_cast<const char*>(given), given->struct_size);
+  if (bytes.find_first_not_of('\0', sizeof(Struct)) != bytes.npos) {
+    return absl::InvalidArgumentError("the call sets a field that needs a newer libtokendraw");
+  }
+  Struct known{};
+  bytes.copy(reinterpret_cast<char*>(&known), sizeof(Struct));
+  return known;
 }
 
-absl::Status Create(const tokendraw_options* options, tokendraw_sampler** sampler) {
-  TD_RETURN_IF_ERROR(CheckArguments(static_cast<const void*>(sampler), options));
-  TD_ASSIGN_OR_RETURN(auto created, tokendraw::CudaSampler::Create(*options));
+absl::Status Create(const tokendraw_options* given, tokendraw_sampler** sampler) {
+  TD_ASSIGN_OR_RETURN(const auto options, Read(static_cast<const void*>(sampler), given));
+  TD_ASSIGN_OR_RETURN(auto created, tokendraw::CudaSampler::Create(options));
   *sampler = new tokendraw_sampler{std::move(created)};
   return absl::OkStatus();
+}
+
+absl::Status Sample(tokendraw_sampler* sampler, const tokendraw_batch* given, void* stream,
+                    bool argmax) {
+  TD_ASSIGN_OR_RETURN(const auto batch, Read(sampler, given));
+  return sampler->sampler->Sample(argmax ? tokendraw::AsArgmax(batch) : batch,
+                                  static_cast<cudaStream_t>(stream));
 }
 
 }  // namespace
@@ -41,13 +62,11 @@ int tokendraw_create(const tokendraw_options* options, tokendraw_sampler** sampl
 }
 
 int tokendraw_sample(tokendraw_sampler* sampler, const tokendraw_batch* batch, void* stream) {
-  if (const int code = Report(CheckArguments(sampler, batch))) return code;
-  return Report(sampler->sampler->Sample(*batch, static_cast<cudaStream_t>(stream)));
+  return Report(Sample(sampler, batch, stream, false));
 }
 
 int tokendraw_argmax(tokendraw_sampler* sampler, const tokendraw_batch* batch, void* stream) {
-  if (const int code = Report(CheckArguments(sampler, batch))) return code;
-  return Report(sampler->sampler->Argmax(*batch, static_cast<cudaStream_t>(stream)));
+  return Report(Sample(sampler, batch, stream, true));
 }
 
 size_t tokendraw_workspace_bytes(const tokendraw_sampler* sampler) {

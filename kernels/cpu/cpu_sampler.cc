@@ -1,51 +1,11 @@
 #include "kernels/cpu/cpu_sampler.h"
 
 #include <algorithm>
-#include <bit>
 
-#include "kernels/adjust.h"
-#include "kernels/scores.h"
+#include "kernels/contract/adjust.h"
+#include "kernels/contract/scores.h"
 
 namespace tokendraw {
-namespace {
-
-void ApplyControls(const Controls& controls, std::span<float> values) {
-  for (size_t first = 0; first < values.size(); first += 32) {
-    const auto index = static_cast<int32_t>(first / 32);
-    const ControlWord word = controls.words ? controls.words[index] : ControlWord{.allowed = ~0U};
-    const Edit* edit = controls.edits + word.first_edit;
-    for (uint32_t bits = word.edited; bits != 0; bits &= bits - 1) {
-      float& value = values[first + std::countr_zero(bits)];
-      value = ApplyEdit(value, *edit++, controls);
-    }
-    for (uint32_t bits = ~(word.allowed & MaskWord(controls, index)); bits != 0; bits &= bits - 1) {
-      const size_t id = first + std::countr_zero(bits);
-      if (id < values.size()) values[id] = -kInfinity;
-    }
-  }
-}
-
-bool HasControls(const Task& task) { return task.controls.mask || task.controls.words; }
-
-}  // namespace
-
-std::span<float> CpuSampler::WidenRow(const Row& row) {
-  values_.resize(std::max<size_t>(values_.size(), row.vocab));
-  const auto values = std::span(values_).first(row.vocab);
-  cpu::Widen(row, values.data());
-  if (row.probabilities) std::ranges::transform(values, values.begin(), FromProbability);
-  return values;
-}
-
-std::span<const float> CpuSampler::ReadAdjusted(const Task& task) {
-  const Row& row = task.row;
-  if (row.dtype == Dtype::kF32 && !row.probabilities && !HasControls(task)) {
-    return {static_cast<const float*>(row.data), static_cast<size_t>(row.vocab)};
-  }
-  const std::span<float> values = WidenRow(row);
-  if (HasControls(task)) ApplyControls(task.controls, values);
-  return values;
-}
 
 float CpuSampler::FindCutoff(const Plan& plan, float max) {
   if (max == kInfinity) return max;
@@ -65,64 +25,72 @@ void CpuSampler::WriteKeptSet(const Results& results, const KeptSet& kept,
   float least = kInfinity;
   ForEach(kept, [&](int32_t id, float value) {
     const float probability = Probability(weigher(value), kept.total);
-    if (results.probs) results.probs[id] = probability;
-    if (count < results.max_kept && results.kept_ids) results.kept_ids[count] = id;
-    if (count < results.max_kept && results.kept_probs) results.kept_probs[count] = probability;
+    results.probs.Set(id, probability);
+    results.kept_ids.Set(count, id);
+    results.kept_probs.Set(count, probability);
     least = std::min(least, value);
     ++count;
   });
-  if (results.kept_count) *results.kept_count = count;
-  if (results.kept_cutoff) *results.kept_cutoff = least;
+  results.kept_counts.Set(0, count);
+  results.kept_cutoffs.Set(0, least);
 }
 
 void CpuSampler::WriteLogprobs(const Task& task, const KeptSet& kept, float max) {
   const Results& results = task.results;
   const bool probabilities = task.row.probabilities;
-  if (results.logprob_kind == LogprobKind::kRaw && HasControls(task)) {
-    const std::span<float> values = WidenRow(task.row);
-    for (float& value : values) value = WithoutFaults(value, probabilities);
-    max = row_.Reset(values);
+  if (task.wanted.logprob_kind == LogprobKind::kRaw && reader_.adjusted()) {
+    max = row_.Reset(reader_.ReadRaw(task.row));
   }
-  const double temperature = LogprobTemperature(results.logprob_kind, task.params);
+  const double temperature = LogprobTemperature(task.wanted.logprob_kind, task.params);
   const Weigher weigher{max, WeightScale(temperature), probabilities};
-  KeptSet possible = results.logprob_kind == LogprobKind::kDrawn
+  KeptSet possible = task.wanted.logprob_kind == LogprobKind::kDrawn
                          ? kept
                          : KeptSet{LeastPossible(max), row_.Weigh(kLowest, weigher)};
   const LogprobScorer scorer(weigher, temperature, possible.cutoff, possible.total);
-  const auto score = [&, only_id = possible.only_id](int32_t id) {
-    return id < 0 || (only_id >= 0 && id != only_id) ? -kInfinity : scorer(row_[id]);
+  const auto score = [&, only_id = possible.only_id](int64_t id) {
+    if (id < 0 || id >= task.row.vocab) return NAN;
+    return only_id >= 0 && id != only_id ? -kInfinity : scorer(row_[id]);
   };
 
-  for (int sample = 0; sample < results.num_samples; ++sample) {
-    const int32_t token = results.tokens[sample];
-    if (results.sampled_logprobs) results.sampled_logprobs[sample] = score(token);
-    if (results.ranks) results.ranks[sample] = 1 + row_.CountGreater(row_[token]);
+  for (int sample = 0; sample < results.tokens.size; ++sample) {
+    const int64_t token = results.tokens[sample].Integer();
+    results.sampled_logprobs.Set(sample, score(token));
+    if (results.ranks) results.ranks.Set(sample, 1 + row_.CountGreater(row_[token]));
   }
-  std::transform(results.requested_ids, results.requested_ids + results.num_requested,
-                 results.requested_logprobs, score);
-  if (results.top_n == 0) return;
+  for (int i = 0; i < task.logprob_token_ids.size; ++i) {
+    results.requested_logprobs.Set(i, score(task.logprob_token_ids[i].Integer()));
+  }
+  const auto top_n = static_cast<int>(task.wanted.top_n);
+  if (top_n == 0) return;
 
-  possible.cutoff = row_.KthLargest(results.top_n, possible.cutoff);
-  int ties_left = results.top_n - row_.CountGreater(possible.cutoff);
-  top_ids_.clear();
+  possible.cutoff = row_.KthLargest(top_n, possible.cutoff);
+  int ties_left = top_n - row_.CountGreater(possible.cutoff);
+  int listed = 0;
+  const auto list = [&](int32_t id, float logprob) {
+    results.top_ids.Set(listed, id);
+    results.top_logprobs.Set(listed++, logprob);
+  };
   ForEach(possible, [&](int32_t id, float value) {
-    if (value > possible.cutoff || ties_left-- > 0) top_ids_.push_back(id);
+    if (value > possible.cutoff || ties_left-- > 0) list(id, score(id));
   });
-  top_ids_.resize(results.top_n, -1);
-  std::ranges::copy(top_ids_, results.top_ids);
-  std::ranges::transform(top_ids_, results.top_logprobs, score);
+  while (listed < top_n) list(-1, -kInfinity);
 }
 
 void CpuSampler::Sample(const Task& task) {
   const Results& results = task.results;
-  const float max = row_.Reset(ReadAdjusted(task));
-  const Reason reason = CheckMax(max, task.row.probabilities);
-  if (results.reason) *results.reason = reason;
-  if (results.probs) std::fill_n(results.probs, task.row.vocab, 0.0F);
-  if (reason != Reason::kNone) {
-    std::fill_n(results.tokens, results.num_samples, -1);
-    return;
+  Reason reason = task.refusal;
+  float max = 0;
+  if (reason == Reason::kNone) {
+    const auto values = reader_.ReadAdjusted(task);
+    if (values) max = row_.Reset(*values);
+    reason = values ? CheckMax(max, task.row.probabilities) : Reason::kInvalidParams;
   }
+  results.reasons.Set(0, static_cast<int32_t>(reason));
+  std::fill_n(results.probs.As<float>(), results.probs.size, 0.0F);
+  const auto draw_each = [&](auto draw) {
+    for (int i = 0; i < results.tokens.size; ++i) results.tokens.Set(i, draw(i));
+  };
+  if (reason != Reason::kNone) return draw_each([](int) { return -1; });
 
   const Plan plan = MakePlan(task.params, task.row.vocab, task.row.probabilities);
   const Weigher weigher{max, plan.draw_scale, plan.probabilities};
@@ -130,17 +98,17 @@ void CpuSampler::Sample(const Task& task) {
   if (plan.greedy) {
     row_.ForEach(max,
                  [&](int32_t id, float) { kept.only_id = kept.only_id < 0 ? id : kept.only_id; });
-    std::fill_n(results.tokens, results.num_samples, kept.only_id);
+    draw_each([&](int) { return kept.only_id; });
   } else {
     kept.cutoff = FindCutoff(plan, max);
     kept.total = row_.Weigh(kept.cutoff, weigher);
-    for (int sample = 0; sample < results.num_samples; ++sample) {
+    draw_each([&](int sample) {
       const uint64_t target = Portion(RandomBits(task.params, sample), kept.total);
-      results.tokens[sample] = row_.IdAtWeight(target, kept.cutoff, weigher);
-    }
+      return row_.IdAtWeight(target, kept.cutoff, weigher);
+    });
   }
-  if (results.WantsKeptSet() || results.probs) WriteKeptSet(results, kept, weigher);
-  if (results.logprob_kind != LogprobKind::kNone) WriteLogprobs(task, kept, max);
+  if (task.wanted.kept || task.wanted.probs) WriteKeptSet(results, kept, weigher);
+  if (task.wanted.logprobs()) WriteLogprobs(task, kept, max);
 }
 
 }  // namespace tokendraw

@@ -3,18 +3,16 @@
 #ifndef KERNELS_CPU_CPU_SAMPLER_H_
 #define KERNELS_CPU_CPU_SAMPLER_H_
 
-#include <span>
-#include <vector>
-
+#include "kernels/contract/plan.h"
+#include "kernels/contract/task.h"
 #include "kernels/cpu/row_index.h"
-#include "kernels/plan.h"
-#include "kernels/task.h"
+#include "kernels/cpu/row_reader.h"
 
 namespace tokendraw {
 
 class CpuSampler {
  public:
-  // The task is validated, and its row does not change during the call.
+  // The task's inputs do not change during the call.
   void Sample(const Task& task);
 
  private:
@@ -25,8 +23,6 @@ class CpuSampler {
     int32_t only_id = -1;
   };
 
-  std::span<float> WidenRow(const Row& row);
-  std::span<const float> ReadAdjusted(const Task& task);
   float FindCutoff(const Plan& plan, float max);
   void WriteKeptSet(const Results& results, const KeptSet& kept, const Weigher& weigher) const;
   void WriteLogprobs(const Task& task, const KeptSet& kept, float max);
@@ -37,8 +33,7 @@ class CpuSampler {
     row_.ForEach(kept.cutoff, visit);
   }
 
-  std::vector<float> values_;
-  std::vector<int32_t> top_ids_;
+  cpu::RowReader reader_;
   cpu::RowIndex row_;
 };
 

@@ -16,7 +16,8 @@ std::vector<int32_t> Draw(const std::vector<float>& row, const Params& params, i
   CpuSampler().Sample(
       {.row = {row.data(), static_cast<int32_t>(row.size()), Dtype::kF32, probabilities},
        .params = params,
-       .results = {.tokens = tokens.data(), .num_samples = samples}});
+       .wanted = {.num_samples = samples},
+       .results = {.tokens = {tokens.data(), samples}}});
   return tokens;
 }
 

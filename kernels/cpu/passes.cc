@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "kernels/adjust.h"
+#include "kernels/contract/adjust.h"
 
 // Highway compiles the rest of this file once for each target. These three add nothing that the
 // passes use.

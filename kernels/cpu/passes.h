@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <span>
 
-#include "kernels/arithmetic.h"
-#include "kernels/task.h"
+#include "kernels/contract/arithmetic.h"
+#include "kernels/contract/task.h"
 
 namespace tokendraw::cpu {
 

@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/arithmetic.h"
+#include "kernels/contract/arithmetic.h"
 #include "kernels/cpu/passes.h"
 
 namespace tokendraw::cpu {

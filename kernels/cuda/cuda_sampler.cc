@@ -1,29 +1,35 @@
 #include "kernels/cuda/cuda_sampler.h"
 
-#include "kernels/cuda/describe.h"
-#include "kernels/validate.h"
+#include <cuda.h>
+
+#include "kernels/capi/describe.h"
 
 namespace tokendraw {
 namespace {
 
-// Makes a device current, and the caller's again afterwards.
+constexpr Staging::Options kStaging{.gpu = true};
+
+// Makes a device current, and the caller's context again afterwards. Going back with cudaSetDevice
+// would create a context on GPU 0 for a thread that had none.
 class DeviceScope {
  public:
   ~DeviceScope() {
-    if (previous_ >= 0) (void)cudaSetDevice(previous_);
+    static const auto set_context = TD_DRIVER_FUNCTION(cuCtxSetCurrent);
+    if (switched_) set_context(previous_);
   }
 
   absl::Status Enter(int device) {
+    static const auto get_context = TD_DRIVER_FUNCTION(cuCtxGetCurrent);
     int current = 0;
     TD_RETURN_IF_CUDA_ERROR(cudaGetDevice(&current));
-    if (current == device) return absl::OkStatus();
-    TD_RETURN_IF_CUDA_ERROR(cudaSetDevice(device));
-    previous_ = current;
-    return absl::OkStatus();
+    get_context(&previous_);
+    switched_ = !previous_ || current != device;
+    return switched_ ? cuda::ToStatus(cudaSetDevice(device), "cudaSetDevice") : absl::OkStatus();
   }
 
  private:
-  int previous_ = -1;
+  CUcontext previous_ = nullptr;
+  bool switched_ = false;
 };
 
 // A kernel that followed a host pointer would end the caller's CUDA context.
@@ -39,7 +45,22 @@ absl::Status CheckVisible(const char* field, const void* pointer, int device) {
   return absl::OkStatus();
 }
 
+absl::Status CheckRoom(size_t needed, size_t room) {
+  if (needed <= room) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the call's host parameters, indices and controls take ", needed,
+                   " bytes, but max_outputs and max_control_bytes leave room for ", room));
+}
+
 }  // namespace
+
+// An output's parameters and the headers of its lists take under 384 bytes. Its lists and its
+// table each take at most its share of max_control_bytes.
+CudaSampler::CudaSampler(const tokendraw_options& options, const cuda::Launcher& launcher)
+    : device_(options.device),
+      launcher_(launcher),
+      host_bytes_(384 * (options.max_outputs + 2) + options.max_control_bytes),
+      device_bytes_(host_bytes_ + options.max_control_bytes) {}
 
 absl::StatusOr<std::unique_ptr<CudaSampler>> CudaSampler::Create(const tokendraw_options& options) {
   TD_RETURN_IF_ERROR(ValidateRange("max_outputs", options.max_outputs, 0, kMaxOutputs));
@@ -50,103 +71,112 @@ absl::StatusOr<std::unique_ptr<CudaSampler>> CudaSampler::Create(const tokendraw
   TD_ASSIGN_OR_RETURN(
       const auto launcher,
       cuda::Launcher::Create(options.device, static_cast<cuda::Form>(options.form)));
-  std::unique_ptr<CudaSampler> self(
-      new CudaSampler(options.device, launcher, cuda::MaxStagedBytes(options)));
-  for (HostSlot& slot : self->slots_) {
-    TD_ASSIGN_OR_RETURN(slot.memory, cuda::AllocatePinned(self->staging_bytes_));
+  std::unique_ptr<CudaSampler> owner(new CudaSampler(options, launcher));
+  CudaSampler& self = *owner;
+  const Lock lock(self.mutex_);
+  for (HostSlot& slot : self.slots_) {
+    TD_ASSIGN_OR_RETURN(slot.memory, cuda::AllocatePinned(self.host_bytes_));
     TD_ASSIGN_OR_RETURN(slot.launch_ended, cuda::CreateEvent(cudaEventDisableTiming));
   }
   if (!options.no_workspace) {
-    TD_ASSIGN_OR_RETURN(self->workspace_, cuda::AllocateDevice(self->WorkspaceBytes()));
-    TD_ASSIGN_OR_RETURN(self->workspace_free_, cuda::CreateEvent(cudaEventDisableTiming));
+    TD_ASSIGN_OR_RETURN(self.workspace_, cuda::AllocateDevice(self.WorkspaceBytes()));
+    TD_ASSIGN_OR_RETURN(self.workspace_free_, cuda::CreateEvent(cudaEventDisableTiming));
   }
-  return self;
+  return owner;
 }
 
 CudaSampler::~CudaSampler() {
-  for (const cuda::Event* event :
-       {&slots_[0].launch_ended, &slots_[1].launch_ended, &workspace_free_}) {
+  DeviceScope scope;
+  scope.Enter(device_).IgnoreError();
+  for (cuda::Event* event : {&slots_[0].launch_ended, &slots_[1].launch_ended, &workspace_free_}) {
     if (*event) (void)cudaEventSynchronize(event->get());
+    event->reset();
   }
+  slots_ = {};
+  workspace_.reset();
 }
 
-absl::Status CudaSampler::StageAndLaunch(const tokendraw_batch& batch, size_t staged,
+absl::Status CudaSampler::StageAndLaunch(const Batch& batch, const Staging& measured,
                                          std::byte* workspace, cudaStream_t stream) {
-  if (staged == 0) {
-    return launcher_.Launch(cuda::DescribeWork(batch, nullptr, nullptr), cuda::ShapeOf(batch),
-                            workspace, stream);
-  }
-  HostSlot& slot = slots_[next_slot_++ % slots_.size()];
-  TD_RETURN_IF_CUDA_ERROR(cudaEventSynchronize(slot.launch_ended.get()));
-  std::byte* copy = workspace + launcher_.ScratchBytes();
-  const cuda::Work work = cuda::DescribeWork(batch, slot.memory.get(), copy);
+  std::byte* device = workspace + launcher_.ScratchBytes();
+  const size_t copied = measured.front_bytes();
+  HostSlot* slot = copied > 0 ? &slots_[next_slot_++ % slots_.size()] : nullptr;
+  if (slot) TD_RETURN_IF_CUDA_ERROR(cudaEventSynchronize(slot->launch_ended.get()));
+  Staging staging(kStaging, {slot ? slot->memory.get() : nullptr, device, measured.bytes()});
+  const Batch staged = staging.Stage(batch, 0, batch.outputs);
+  if (!slot) return launcher_.Launch({{&staged, 1}}, workspace, stream);
   TD_RETURN_IF_CUDA_ERROR(
-      cudaMemcpyAsync(copy, slot.memory.get(), staged, cudaMemcpyHostToDevice, stream));
-  absl::Status launched = launcher_.Launch(work, cuda::ShapeOf(batch), workspace, stream);
-  TD_RETURN_IF_CUDA_ERROR(cudaEventRecord(slot.launch_ended.get(), stream));
+      cudaMemcpyAsync(device, slot->memory.get(), copied, cudaMemcpyHostToDevice, stream));
+  absl::Status launched = launcher_.Launch({{&staged, 1}}, workspace, stream);
+  TD_RETURN_IF_CUDA_ERROR(cudaEventRecord(slot->launch_ended.get(), stream));
   return launched;
 }
 
-absl::Status CudaSampler::SampleWithWorkspace(const tokendraw_batch& batch, size_t staged,
-                                              cudaStream_t stream) {
-  if (staged > staging_bytes_) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "the call's host parameters, indices and controls take ", staged,
-        " bytes, but max_outputs and max_control_bytes leave room for ", staging_bytes_));
-  }
+absl::Status CudaSampler::SampleWithWorkspace(const tokendraw_batch& given, const Batch& batch,
+                                              const Staging& measured, cudaStream_t stream) {
+  TD_RETURN_IF_ERROR(CheckRoom(measured.front_bytes(), host_bytes_));
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   TD_RETURN_IF_CUDA_ERROR(cudaStreamIsCapturing(stream, &capture));
   const bool capturing = capture != cudaStreamCaptureStatusNone;
-  if (capturing && staged > 0) {
+  if (capturing && measured.front_bytes() > 0) {
     return absl::FailedPreconditionError(
         "a graph cannot capture host arrays: use device parameters, indices and masks");
   }
 
-  const std::lock_guard lock(mutex_);
-  if (batch.workspace) {
-    if (batch.workspace_bytes < WorkspaceBytes()) {
-      return BadField("workspace_bytes", batch.workspace_bytes, "at least ", WorkspaceBytes());
+  const size_t needed = launcher_.ScratchBytes() + measured.bytes();
+  const Lock lock(mutex_);
+  if (given.workspace) {
+    TD_RETURN_IF_ERROR(CheckVisible("workspace", given.workspace, device_));
+    if (reinterpret_cast<uintptr_t>(given.workspace) % 16 != 0) {
+      return BadField("workspace", "misaligned", "a multiple of 16");
     }
-    return StageAndLaunch(batch, staged, static_cast<std::byte*>(batch.workspace), stream);
+    if (given.workspace_bytes < needed) {
+      return BadField("workspace_bytes", given.workspace_bytes, "at least ", needed);
+    }
+    return StageAndLaunch(batch, measured, static_cast<std::byte*>(given.workspace), stream);
   }
   // A graph's replays could not be kept apart from other uses of the sampler's own workspace.
-  if (batch.flags & TOKENDRAW_STREAM_WORKSPACE || capturing) {
+  if (given.flags & TOKENDRAW_STREAM_WORKSPACE || capturing) {
     void* borrowed = nullptr;
-    TD_RETURN_IF_CUDA_ERROR(cudaMallocAsync(&borrowed, launcher_.ScratchBytes() + staged, stream));
+    TD_RETURN_IF_CUDA_ERROR(cudaMallocAsync(&borrowed, needed, stream));
     absl::Status launched =
-        StageAndLaunch(batch, staged, static_cast<std::byte*>(borrowed), stream);
+        StageAndLaunch(batch, measured, static_cast<std::byte*>(borrowed), stream);
     TD_RETURN_IF_CUDA_ERROR(cudaFreeAsync(borrowed, stream));
     return launched;
   }
   if (!workspace_) {
     return BadField("workspace", "NULL", "set, or TOKENDRAW_STREAM_WORKSPACE, with no_workspace");
   }
+  TD_RETURN_IF_ERROR(CheckRoom(measured.bytes(), device_bytes_));
   TD_RETURN_IF_CUDA_ERROR(cudaStreamWaitEvent(stream, workspace_free_.get()));
-  absl::Status launched = StageAndLaunch(batch, staged, workspace_.get(), stream);
+  absl::Status launched = StageAndLaunch(batch, measured, workspace_.get(), stream);
   TD_RETURN_IF_CUDA_ERROR(cudaEventRecord(workspace_free_.get(), stream));
   return launched;
 }
 
-absl::Status CudaSampler::Sample(const tokendraw_batch& batch, cudaStream_t stream) {
-  TD_RETURN_IF_ERROR(cuda::ValidateBatch(batch));
+absl::Status CudaSampler::Sample(const tokendraw_batch& given, cudaStream_t stream) {
+  DescribedCall call;
+  TD_RETURN_IF_ERROR(Describe(given, call));
+  const Batch& batch = call.batch;
   DeviceScope scope;
   TD_RETURN_IF_ERROR(scope.Enter(device_));
-  for (const cuda::DeviceArgument& array : cuda::DeviceArguments(batch)) {
-    if (array.pointer) TD_RETURN_IF_ERROR(CheckVisible(array.field, array.pointer, device_));
+  absl::Status visible = CheckVisible("logits", batch.logits.data, device_);
+  ForEachColumn(batch, [&](const char* name, const Column& column, Role) {
+    if (!column || column.place != Place::kDevice) return;
+    visible.Update(CheckVisible(name, column.data, device_));
+  });
+  TD_RETURN_IF_ERROR(visible);
+
+  Staging measured(kStaging);
+  const Batch staged = measured.Stage(batch, 0, batch.outputs);
+  if (measured.bytes() > 0 || launcher_.NeedsScratch({{&staged, 1}})) {
+    return SampleWithWorkspace(given, batch, measured, stream);
   }
-  const size_t staged = cuda::StagedBytes(batch);
-  if (staged > 0 || launcher_.NeedsScratch(cuda::ShapeOf(batch))) {
-    return SampleWithWorkspace(batch, staged, stream);
-  }
-  return StageAndLaunch(batch, 0, nullptr, stream);
+  return launcher_.Launch({{&staged, 1}}, nullptr, stream);
 }
 
 absl::Status CudaSampler::Argmax(tokendraw_batch batch, cudaStream_t stream) {
-  const tokendraw_params greedy{};
-  batch.params = &greedy;
-  batch.num_params = 1;
-  batch.flags &= ~TOKENDRAW_DEVICE_PARAMS;
-  return Sample(batch, stream);
+  return Sample(AsArgmax(batch), stream);
 }
 
 }  // namespace tokendraw

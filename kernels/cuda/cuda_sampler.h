@@ -17,12 +17,13 @@
 #include <array>
 #include <cstddef>
 #include <memory>
-#include <mutex>
 
 #include "absl/status/statusor.h"
+#include "kernels/batch/staging.h"
 #include "kernels/capi/tokendraw.h"
 #include "kernels/cuda/handles.h"
 #include "kernels/cuda/launcher.h"
+#include "kernels/mutex.h"
 
 namespace tokendraw {
 
@@ -31,9 +32,9 @@ class CudaSampler {
   static absl::StatusOr<std::unique_ptr<CudaSampler>> Create(const tokendraw_options& options);
   ~CudaSampler();
 
-  absl::Status Sample(const tokendraw_batch& batch, cudaStream_t stream);
+  absl::Status Sample(const tokendraw_batch& given, cudaStream_t stream);
   absl::Status Argmax(tokendraw_batch batch, cudaStream_t stream);
-  size_t WorkspaceBytes() const { return launcher_.ScratchBytes() + staging_bytes_; }
+  size_t WorkspaceBytes() const { return launcher_.ScratchBytes() + device_bytes_; }
 
  private:
   // A slot is free again once the launch that used it has ended.
@@ -42,23 +43,23 @@ class CudaSampler {
     cuda::Event launch_ended;
   };
 
-  CudaSampler(int device, const cuda::Launcher& launcher, size_t staging_bytes)
-      : device_(device), launcher_(launcher), staging_bytes_(staging_bytes) {}
+  CudaSampler(const tokendraw_options& options, const cuda::Launcher& launcher);
 
-  absl::Status SampleWithWorkspace(const tokendraw_batch& batch, size_t staged,
-                                   cudaStream_t stream);
-  absl::Status StageAndLaunch(const tokendraw_batch& batch, size_t staged, std::byte* workspace,
-                              cudaStream_t stream);
+  absl::Status SampleWithWorkspace(const tokendraw_batch& given, const Batch& batch,
+                                   const Staging& measured, cudaStream_t stream);
+  absl::Status StageAndLaunch(const Batch& batch, const Staging& measured, std::byte* workspace,
+                              cudaStream_t stream) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const int device_;
   const cuda::Launcher launcher_;
-  const size_t staging_bytes_;
+  const size_t host_bytes_;    // for a call's host arrays
+  const size_t device_bytes_;  // for those and its tables
 
-  std::mutex mutex_;
-  std::array<HostSlot, 2> slots_;
-  size_t next_slot_ = 0;
-  cuda::DeviceMemory workspace_;
-  cuda::Event workspace_free_;
+  Mutex mutex_;
+  std::array<HostSlot, 2> slots_ ABSL_GUARDED_BY(mutex_);
+  size_t next_slot_ ABSL_GUARDED_BY(mutex_) = 0;
+  cuda::DeviceMemory workspace_ ABSL_GUARDED_BY(mutex_);
+  cuda::Event workspace_free_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tokendraw

@@ -9,7 +9,6 @@
 #include <set>
 #include <thread>
 
-#include "kernels/controls.h"
 #include "kernels/reference/reference.h"
 #include "kernels/testing/gpu.h"
 #include "kernels/testing/rows.h"
@@ -63,7 +62,7 @@ class CudaSamplerTest : public ::testing::TestWithParam<int> {
     return params;
   }
 
-  tokendraw_batch Batch(std::span<const tokendraw_params> params) const {
+  tokendraw_batch Call(std::span<const tokendraw_params> params) const {
     return {.struct_size = sizeof(tokendraw_batch),
             .dtype = TOKENDRAW_DTYPE_F32,
             .logits = logits_->get(),
@@ -74,13 +73,17 @@ class CudaSamplerTest : public ::testing::TestWithParam<int> {
             .tokens = tokens_->get()};
   }
 
-  int32_t Expected(int64_t row, const tokendraw_params& params, const Controls& controls = {},
-                   float* probs = nullptr) const {
+  int32_t Expected(int64_t row, const tokendraw_params& params, Task task = {}) const {
     int32_t token = 0;
-    SampleByReference({{&host_logits_[row * kVocab], kVocab},
-                       controls,
-                       std::bit_cast<Params>(params),
-                       {.tokens = &token, .probs = probs}});
+    task.row = {&host_logits_[row * kVocab], kVocab};
+    task.results.tokens = {&token, 1};
+    task.params.temperature = params.temperature;
+    task.params.top_p = params.top_p;
+    task.params.top_k = params.top_k;
+    task.params.seed = params.seed;
+    task.params.offset = params.offset;
+    task.params.stream = params.stream;
+    SampleByReference(task);
     return token;
   }
 
@@ -99,14 +102,14 @@ class CudaSamplerTest : public ::testing::TestWithParam<int> {
 
 TEST_P(CudaSamplerTest, OneEntryGivesEachOutputItsOwnStream) {
   const tokendraw_params one{.temperature = 1, .top_p = 1, .seed = 7, .stream = ~0U};
-  ASSERT_EQ(sampler_->Sample(Batch({&one, 1}), nullptr), absl::OkStatus());
+  ASSERT_EQ(sampler_->Sample(Call({&one, 1}), nullptr), absl::OkStatus());
   std::vector each(kRows, one);
   for (int i = 0; i < kRows; ++i) each[i].stream += i;
   EXPECT_EQ(tokens_->Read(), Expected(each));
 }
 
 TEST_P(CudaSamplerTest, ArgmaxNeedsNoParams) {
-  ASSERT_EQ(sampler_->Argmax(Batch({}), stream_.get()), absl::OkStatus());
+  ASSERT_EQ(sampler_->Argmax(Call({}), stream_.get()), absl::OkStatus());
   EXPECT_EQ(tokens_->Read(), Expected(std::vector<tokendraw_params>(kRows)));
 }
 
@@ -114,7 +117,7 @@ TEST_P(CudaSamplerTest, BackToBackCallsDoNotWaitOrMixTheirParams) {
   constexpr int kCalls = 6;
   const cuda::Stream other = cuda::CreateStream().value();
   DeviceArray<int32_t> tokens(kCalls * kRows);
-  ASSERT_EQ(sampler_->Sample(Batch(MixedParams(0)), stream_.get()), absl::OkStatus());
+  ASSERT_EQ(sampler_->Sample(Call(MixedParams(0)), stream_.get()), absl::OkStatus());
   Check(cudaDeviceSynchronize());
   Check(cudaLaunchHostFunc(
       stream_.get(), [](void*) { std::this_thread::sleep_for(std::chrono::milliseconds(200)); },
@@ -122,7 +125,7 @@ TEST_P(CudaSamplerTest, BackToBackCallsDoNotWaitOrMixTheirParams) {
   std::vector<int32_t> expected;
   for (int call = 0; call < kCalls; ++call) {
     const auto params = MixedParams(call);
-    tokendraw_batch batch = Batch(params);
+    tokendraw_batch batch = Call(params);
     batch.tokens = tokens.get() + call * kRows;
     ASSERT_EQ(sampler_->Sample(batch, call % 3 == 2 ? other.get() : stream_.get()),
               absl::OkStatus());
@@ -144,12 +147,12 @@ TEST_P(CudaSamplerTest, GraphReplaysAdvanceTheOffsetAndDrawAfresh) {
     std::ranges::copy(MixedParams(step), std::back_inserter(steps));
   DeviceArray<tokendraw_params> queue(steps);
   DeviceArray<tokendraw_params> spare(steps.size());
-  tokendraw_batch batch = Batch({queue.get(), kRows});
+  tokendraw_batch batch = Call({queue.get(), kRows});
   batch.flags = TOKENDRAW_DEVICE_PARAMS;
   const size_t rest = kReplays * kRows * sizeof(tokendraw_params);
 
   Check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeGlobal));
-  EXPECT_THAT(sampler_->Sample(Batch(MixedParams(0)), stream_.get()).message(), HasSubstr("graph"));
+  EXPECT_THAT(sampler_->Sample(Call(MixedParams(0)), stream_.get()).message(), HasSubstr("graph"));
   ASSERT_EQ(sampler_->Sample(batch, stream_.get()), absl::OkStatus());
   Check(cudaMemcpyAsync(spare.get(), queue.get() + kRows, rest, cudaMemcpyDefault, stream_.get()));
   Check(cudaMemcpyAsync(queue.get(), spare.get(), rest, cudaMemcpyDefault, stream_.get()));
@@ -170,7 +173,7 @@ TEST_P(CudaSamplerTest, GraphReplaysAdvanceTheOffsetAndDrawAfresh) {
 TEST_P(CudaSamplerTest, TakesTheCallersWorkspace) {
   const auto sampler = Create(true);
   const auto params = MixedParams(0);
-  tokendraw_batch batch = Batch(params);
+  tokendraw_batch batch = Call(params);
   EXPECT_THAT(sampler->Sample(batch, nullptr).message(), HasSubstr("workspace is NULL"));
   DeviceArray workspace(std::vector(sampler->WorkspaceBytes(), std::byte{0xFF}));
   batch.workspace = workspace.get();
@@ -186,7 +189,7 @@ TEST_P(CudaSamplerTest, StreamOrderedWorkspaceRetainsNothing) {
   cudaMemPool_t pool = nullptr;
   Check(cudaDeviceGetDefaultMemPool(&pool, 0));
   for (int rows = 2; rows <= kRows; ++rows) {
-    tokendraw_batch batch = Batch(std::span(params).first(rows));
+    tokendraw_batch batch = Call(std::span(params).first(rows));
     batch.rows = rows;
     batch.flags = TOKENDRAW_STREAM_WORKSPACE;
     ASSERT_EQ(sampler->Sample(batch, stream_.get()), absl::OkStatus());
@@ -224,8 +227,8 @@ void ExpectIndicesWork(CudaSampler& sampler, tokendraw_batch batch, int32_t of_r
 }
 
 TEST_P(CudaSamplerTest, IndicesOfBothWidthsOnHostAndDevice) {
-  ExpectIndicesWork<int32_t>(*sampler_, Batch({}), Expected(5, {}));
-  ExpectIndicesWork<int64_t>(*sampler_, Batch({}), Expected(5, {}));
+  ExpectIndicesWork<int32_t>(*sampler_, Call({}), Expected(5, {}));
+  ExpectIndicesWork<int64_t>(*sampler_, Call({}), Expected(5, {}));
 }
 
 TEST_P(CudaSamplerTest, BadDeviceParamsFailTheirRowAlone) {
@@ -235,7 +238,7 @@ TEST_P(CudaSamplerTest, BadDeviceParamsFailTheirRowAlone) {
   expected[3] = -1;
   const DeviceArray on_device(params);
   const DeviceArray<int32_t> reasons(kRows);
-  tokendraw_batch batch = Batch({on_device.get(), kRows});
+  tokendraw_batch batch = Call({on_device.get(), kRows});
   batch.flags = TOKENDRAW_DEVICE_PARAMS;
   batch.reasons = reasons.get();
   ASSERT_EQ(sampler_->Sample(batch, nullptr), absl::OkStatus());
@@ -257,7 +260,7 @@ TEST_P(CudaSamplerTest, DenseProbabilitiesUnderControlsAndMasks) {
   const auto params = MixedParams(0);
   const DeviceArray device_mask(mask);
   const DeviceArray<float> probs(kRows * kVocab);
-  tokendraw_batch batch = Batch(params);
+  tokendraw_batch batch = Call(params);
   batch.controls = controls.data();
   batch.num_controls = batch.mask_rows = kRows;
   batch.mask = device_mask.get();
@@ -267,27 +270,25 @@ TEST_P(CudaSamplerTest, DenseProbabilitiesUnderControlsAndMasks) {
 
   std::vector<float> expected(kRows * kVocab);
   for (int row = 0; row < kRows; ++row) {
-    const ControlLists lists{.output = std::span(history).first(90 * row),
-                             .repetition_penalty = 1.5F,
-                             .presence_penalty = 1};
-    std::vector<std::byte> packed(PackedBytes(lists, kVocab));
-    Controls own = PackControls(lists, kVocab, packed.data(), packed.data());
-    own.mask = &mask[row * kWords];
-    own.mask_words = kWords;
-    EXPECT_EQ(tokens_->Read()[row], Expected(row, params[row], own, &expected[row * kVocab]));
+    const Task task{.params = {.repetition_penalty = 1.5, .presence_penalty = 1},
+                    .controls = {.output_token_ids = {history.data(), 90 * row}},
+                    .mask = {&mask[row * kWords], kWords},
+                    .wanted = {.probs = true},
+                    .results = {.probs = {&expected[row * kVocab], kVocab, Dtype::kF32}}};
+    EXPECT_EQ(tokens_->Read()[row], Expected(row, params[row], task));
   }
   EXPECT_TRUE(probs.Read() == expected);
 }
 
 TEST_P(CudaSamplerTest, RefusesWhatWouldEndTheContext) {
   const auto params = MixedParams(0);
-  tokendraw_batch batch = Batch(params);
+  tokendraw_batch batch = Call(params);
   batch.logits = host_logits_.data();
   EXPECT_THAT(sampler_->Sample(batch, nullptr).message(), HasSubstr("logits is in host memory"));
   batch.logits = reinterpret_cast<const char*>(logits_->get()) + 2;
   EXPECT_THAT(sampler_->Sample(batch, nullptr).message(), HasSubstr("logits is misaligned"));
   const uint32_t host_mask = 1;
-  batch = Batch(params);
+  batch = Call(params);
   batch.mask = &host_mask;
   batch.mask_rows = batch.mask_words = 1;
   EXPECT_THAT(sampler_->Sample(batch, nullptr).message(), HasSubstr("mask is in host memory"));
@@ -296,22 +297,21 @@ TEST_P(CudaSamplerTest, RefusesWhatWouldEndTheContext) {
 TEST_P(CudaSamplerTest, ARefusedLaunchFallsBackAndIsRemembered) {
   const auto form = static_cast<cuda::Form>(GetParam());
   const auto launcher = cuda::Launcher::Create(0, form).value();
-  const auto params = MixedParams(0);
-  const DeviceArray on_device(params);
   const DeviceArray<std::byte> scratch(launcher.ScratchBytes());
-  const cuda::Work work{
-      .rows = kRows,
-      .stride_bytes = 4 * kVocab,
-      .params = reinterpret_cast<const Params*>(on_device.get()),
-      .params_step = 1,
-      .first = {.row = {logits_->get(), kVocab}, .results = {.tokens = tokens_->get()}}};
+  Batch batch{.logits = Column::Dense(logits_->get(), Dtype::kF32, Place::kDevice, kVocab),
+              .rows = kRows,
+              .common = {.temperature = 0},
+              .outputs = kRows,
+              .results = {.tokens = Column::Dense(tokens_->get(), Dtype::kI32, Place::kDevice)}};
   // No GPU has clusters this large, or holds this many blocks at once.
-  ASSERT_EQ(launcher.Launch(work, {kRows, 0, 256}, scratch.get(), nullptr), absl::OkStatus());
-  EXPECT_EQ(tokens_->Read(), Expected(params));
+  ASSERT_EQ(launcher.Launch({{&batch, 1}, nullptr, 256}, scratch.get(), nullptr), absl::OkStatus());
+  EXPECT_EQ(tokens_->Read(), Expected(std::vector<tokendraw_params>(kRows)));
   EXPECT_EQ(cuda::Launcher::Create(0, form)->form(), cuda::Form::kOneBlock);
 
   cuda::Launcher::ForgetRefusalsForTest();
-  EXPECT_FALSE(launcher.Launch(work, {0, 0, 2}, scratch.get(), nullptr).ok()) << "an empty grid";
+  batch.outputs = 0;
+  EXPECT_FALSE(launcher.Launch({{&batch, 1}, nullptr, 2}, scratch.get(), nullptr).ok())
+      << "an empty grid";
   EXPECT_TRUE(form == cuda::Form::kOneBlock || launcher.form() != cuda::Form::kOneBlock);
 }
 

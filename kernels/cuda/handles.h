@@ -57,6 +57,16 @@ inline absl::StatusOr<bool> HasCompleted(cudaEvent_t event) {
   return true;
 }
 
+// Without linking the driver, which a machine with no GPU lacks. Null if it is not there.
+inline void* DriverFunction(const char* name) {
+  void* function = nullptr;
+  (void)cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault);
+  return function;
+}
+
+#define TD_DRIVER_FUNCTION(name) \
+  reinterpret_cast<decltype(&(name))>(::tokendraw::cuda::DriverFunction(#name))
+
 }  // namespace tokendraw::cuda
 
 #endif  // KERNELS_CUDA_HANDLES_H_

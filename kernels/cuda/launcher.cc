@@ -6,7 +6,6 @@
 
 #include "kernels/cuda/status.h"
 #include "kernels/cuda/tuning.h"
-#include "kernels/validate.h"
 
 namespace tokendraw::cuda {
 namespace {
@@ -22,6 +21,12 @@ uint32_t Bit(Form form) { return 1U << static_cast<int>(form); }
 bool IsRefusal(cudaError_t error) {
   return error == cudaErrorInvalidClusterSize || error == cudaErrorCooperativeLaunchTooLarge ||
          error == cudaErrorLaunchOutOfResources || error == cudaErrorNotSupported;
+}
+
+int64_t OutputsOf(const Launchable& job) {
+  int64_t outputs = 0;
+  for (const Batch& batch : job.batches) outputs += batch.outputs;
+  return outputs;
 }
 
 using Attributes = std::array<cudaLaunchAttribute, 2>;
@@ -111,22 +116,24 @@ Form Launcher::form() const {
 void Launcher::ForgetRefusalsForTest() { std::ranges::fill(refused_forms, 0); }
 
 size_t Launcher::ScratchBytes() const {
-  return form_ == Form::kCooperative ? kMaxCooperativeBlocks * MirrorBytes() : 0;
+  return form_ == Form::kCooperative ? kMaxCooperativeBlocks * kMirrorBytes : 0;
 }
 
-bool Launcher::NeedsScratch(const BatchShape& shape) const {
-  return form_ == Form::kCooperative && TeamSize(shape) > 1;
+bool Launcher::NeedsScratch(const Launchable& job) const {
+  return form_ == Form::kCooperative && TeamSize(job) > 1;
 }
 
-int Launcher::TeamSize(const BatchShape& shape) const {
+int Launcher::TeamSize(const Launchable& job) const {
   if (form() == Form::kOneBlock) return 1;
-  if (shape.team_size > 0) return shape.team_size;
+  if (job.team_size > 0) return job.team_size;
+  const int64_t outputs = OutputsOf(job);
+  const int64_t row_bytes = std::ranges::max_element(job.batches, {}, &Batch::RowBytes)->RowBytes();
   for (const TuningRule& rule : kTuningRules) {
-    const int64_t blocks = shape.outputs * rule.team_size;
+    const int64_t blocks = outputs * rule.team_size;
     const bool possible = rule.team_size <= max_team_size_ &&
                           (form_ != Form::kCooperative ||
                            blocks <= std::min(resident_blocks_, kMaxCooperativeBlocks));
-    if (possible && shape.row_bytes >= rule.min_row_bytes &&
+    if (possible && row_bytes >= rule.min_row_bytes &&
         static_cast<double>(blocks) <= rule.max_waves * resident_blocks_) {
       return rule.team_size;
     }
@@ -134,17 +141,24 @@ int Launcher::TeamSize(const BatchShape& shape) const {
   return 1;
 }
 
-absl::Status Launcher::Launch(const Work& work, const BatchShape& shape, std::byte* scratch,
+absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
                               cudaStream_t stream) const {
-  const auto launch = [&](int team_size) {
-    Teams teams{team_size, form_ == Form::kCooperative && team_size > 1 ? scratch : nullptr};
-    std::array<void*, 2> arguments = {&teams, const_cast<Work*>(&work)};
+  Work work{job.batches.size() > 1 ? job.outputs : nullptr, job.batches.front()};
+  const auto run = [&](const void* kernel, Teams teams) {
+    std::array<void*, 2> arguments = {&teams, &work};
     Attributes attributes{};
     const cudaLaunchConfig_t config =
-        Configure(form_, shape.outputs, team_size, early_start_, stream, attributes);
-    return cudaLaunchKernelExC(&config, SampleKernel(teams.mirrors != nullptr), arguments.data());
+        Configure(form_, OutputsOf(job), teams.size, early_start_, stream, attributes);
+    return cudaLaunchKernelExC(&config, kernel, arguments.data());
   };
-  const int team_size = TeamSize(shape);
+  if (std::ranges::any_of(job.batches, [](const Batch& batch) { return !!batch.tables; })) {
+    TD_RETURN_IF_ERROR(ToStatus(run(TableKernel(), {}), "building the tables"));
+  }
+  const auto launch = [&](int team_size) {
+    const bool cooperative = form_ == Form::kCooperative && team_size > 1;
+    return run(SampleKernel(cooperative), {team_size, cooperative ? scratch : nullptr});
+  };
+  const int team_size = TeamSize(job);
   cudaError_t error = launch(team_size);
   if (team_size > 1 && IsRefusal(error)) {
     (void)cudaGetLastError();

@@ -6,8 +6,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "absl/status/statusor.h"
+#include "kernels/cuda/grid.h"
 #include "kernels/cuda/work.h"
 
 namespace tokendraw::cuda {
@@ -15,10 +17,11 @@ namespace tokendraw::cuda {
 // The numbers are those of tokendraw.h.
 enum class Form : int32_t { kAuto, kCluster, kCooperative, kOneBlock };
 
-struct BatchShape {
-  int64_t outputs = 0;
-  int64_t row_bytes = 0;  // of the longest row
-  int team_size = 0;      // a power of two, for tests and tuning; 0 consults the table
+// Staged batches that share a launch.
+struct Launchable {
+  std::span<const Batch> batches;
+  const OutputRef* outputs = nullptr;  // as the device reads them; not needed for a single batch
+  int team_size = 0;                   // a power of two, for tests and tuning; 0 consults the table
 };
 
 // Thread-safe. Its device must be the current one.
@@ -29,12 +32,11 @@ class Launcher {
 
   // The device memory that a launch may need; 0 unless the form is cooperative.
   size_t ScratchBytes() const;
-  bool NeedsScratch(const BatchShape& shape) const;
+  bool NeedsScratch(const Launchable& job) const;
 
   // A launch of several blocks a row that the device refuses is made again with one, and the
   // refusal is remembered for that device and form.
-  absl::Status Launch(const Work& work, const BatchShape& shape, std::byte* scratch,
-                      cudaStream_t stream) const;
+  absl::Status Launch(const Launchable& job, std::byte* scratch, cudaStream_t stream) const;
 
   // The form in use now.
   Form form() const;
@@ -42,7 +44,7 @@ class Launcher {
 
  private:
   Launcher() = default;
-  int TeamSize(const BatchShape& shape) const;
+  int TeamSize(const Launchable& job) const;
 
   int device_ = 0;
   Form form_ = Form::kOneBlock;

@@ -10,6 +10,7 @@
 #include <iostream>
 #include <thread>
 
+#include "kernels/batch/staging.h"
 #include "kernels/cuda/launcher.h"
 #include "kernels/reference/reference.h"
 #include "kernels/testing/gpu.h"
@@ -43,23 +44,26 @@ class Bench {
   std::vector<std::string> Compare(const std::vector<Scenario>& scenarios) {
     std::vector<std::byte> input;
     std::vector<std::byte> expected;
-    std::vector<Task> tasks;
+    std::vector<Batch> batches;
+    Staging staging({.gpu = true}, {actual_.get(), staged_.get(), kBufferBytes});
     for (const Scenario& scenario : scenarios) {
-      tasks.push_back(
-          scenario.Place(input_.get() + input.size(), results_.get() + expected.size()));
+      batches.push_back(staging.Stage(
+          scenario.Place(input_.get() + input.size(), results_.get() + expected.size()), 0, 1));
       input.insert(input.end(), scenario.input().begin(), scenario.input().end());
       const auto results = scenario.Run(SampleByReference);
       expected.insert(expected.end(), results.begin(), results.end());
     }
     CHECK_LE(std::max(input.size(), expected.size()), kBufferBytes);
     Copy(input_.get(), input.data(), input.size());
-    Copy(tasks_.get(), tasks.data(), tasks.size() * sizeof(Task));
+    const OutputRef* outputs = staging.AppendOutputs(batches);
+    CHECK_LE(staging.bytes(), kBufferBytes);
+    Copy(staged_.get(), actual_.get(), staging.front_bytes());
 
     std::vector<std::string> differences;
     for (const LaunchShape& shape : Shapes()) {
       Check(cudaMemsetAsync(results_.get(), static_cast<int>(Scenario::kUnwritten), expected.size(),
                             stream_.get()));
-      Launch(shape, std::ssize(tasks));
+      Launch(shape, batches, outputs);
       Copy(actual_.get(), results_.get(), expected.size());
       size_t offset = 0;
       for (const Scenario& scenario : scenarios) {
@@ -85,12 +89,17 @@ class Bench {
     Check(cudaStreamSynchronize(stream_.get()));
   }
 
-  void Launch(const LaunchShape& shape, int64_t outputs) {
+  void Launch(const LaunchShape& shape, std::span<const Batch> batches, const OutputRef* outputs) {
     const Launcher& launcher = launchers_[static_cast<int>(shape.form)];
-    const int64_t step = launcher.form() == Form::kCooperative ? 64 / shape.team_size : outputs;
-    for (int64_t first = 0; first < outputs; first += step) {
-      CHECK_OK(launcher.Launch({.tasks = tasks_.get() + first},
-                               {std::min(step, outputs - first), 0, shape.team_size},
+    const size_t step =
+        launcher.form() == Form::kCooperative ? 64 / shape.team_size : batches.size();
+    for (size_t first = 0; first < batches.size(); first += step) {
+      // The first goes alone, because a lone batch takes another way into the kernel.
+      const auto some = batches.subspan(first, std::min(step, batches.size() - first));
+      CHECK_OK(launcher.Launch({some.first(1), nullptr, shape.team_size}, scratch_.get(),
+                               stream_.get()));
+      if (some.size() == 1) continue;
+      CHECK_OK(launcher.Launch({some.subspan(1), outputs + first + 1, shape.team_size},
                                scratch_.get(), stream_.get()));
     }
     CHECK(shape.team_size == 1 || launcher.form() != Form::kOneBlock) << "the launch was refused";
@@ -104,7 +113,7 @@ class Bench {
   testing::DeviceArray<std::byte> input_{kBufferBytes};
   testing::DeviceArray<std::byte> results_{kBufferBytes};
   testing::DeviceArray<std::byte> scratch_{launchers_[2].ScratchBytes()};
-  testing::DeviceArray<Task> tasks_{kMaxBatch};
+  testing::DeviceArray<std::byte> staged_{kBufferBytes};
   PinnedMemory actual_ = AllocatePinned(kBufferBytes).value();
 };
 

@@ -1,45 +1,28 @@
-// What one launch samples: the kernel's argument.
+// What one launch samples: the kernels' argument.
 #ifndef KERNELS_CUDA_WORK_H_
 #define KERNELS_CUDA_WORK_H_
 
-#include <cstddef>
-#include <cstdint>
-
-#include "kernels/task.h"
+#include "kernels/batch/batch.h"
 
 namespace tokendraw::cuda {
 
-// Every pointer is readable on the device.
+// Batches are staged, so the device can follow every pointer.
 struct Work {
-  // A task for each output, when they have nothing in common.
-  const Task* tasks = nullptr;
+  const OutputRef* outputs = nullptr;  // of several batches that share the launch
+  Batch only;                          // otherwise
 
-  // Otherwise output 0's task, `first`, and how the others follow. A step of 0 repeats an entry,
-  // and repeated parameters take `stream + i`.
-  int64_t rows = 0;
-  int64_t stride_bytes = 0;
-  const void* indices = nullptr;
-  bool int64_indices = false;
-  const Params* params = nullptr;  // null for first.params
-  int32_t params_step = 0;
-  const Controls* controls = nullptr;  // their masks are not read
-  int32_t controls_step = 0;
-  int64_t mask_step = 0;
-  Task first;  // last, so that what the first loads need shares a line of the constant cache
+  // Returns use(batch, output). Two calls, so that `only` is read as a constant and not by address.
+  template <typename Use>
+  TD_SHARED auto With(int index, Use use) const {
+    return outputs ? use(*outputs[index].batch, outputs[index].output) : use(only, int64_t{index});
+  }
 };
 
-// How the blocks of one launch share rows.
-struct Teams {
-  int size = 1;
-  std::byte* mirrors = nullptr;  // MirrorBytes() for each block of a cooperative launch
-};
-
-inline constexpr int kThreads = 512;
-inline constexpr int kMaxTeamSize = 16;
-
-// The kernel, whose arguments are (Teams, Work). It runs outputs * teams.size blocks.
+// Every kernel takes (Teams, Work), and runs outputs * teams.size blocks of kThreads.
 const void* SampleKernel(bool cooperative = false);
-size_t MirrorBytes();
+
+// Runs first if a batch has tables.
+const void* TableKernel();
 
 }  // namespace tokendraw::cuda
 

@@ -3,19 +3,70 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
-#include <numeric>
+#include <optional>
 #include <utility>
 #include <vector>
 
-#include "kernels/adjust.h"
-#include "kernels/plan.h"
-#include "kernels/scores.h"
+#include "kernels/contract/adjust.h"
+#include "kernels/contract/plan.h"
+#include "kernels/contract/scores.h"
 
 namespace tokendraw {
 namespace {
 
 using Values = std::vector<float>;
 using Ids = std::vector<int32_t>;
+
+bool HasBit(const View& words, int id) {
+  return id / 32 < words.size && words[id / 32].bits >> id % 32 & 1;
+}
+
+// How often each token occurs in a list, and whether any other id does, padding aside.
+struct Occurrences {
+  Ids of;
+  int total = 0;
+  bool stray = false;
+
+  Occurrences(const View& list, int vocab) : of(vocab) {
+    for (int i = 0; i < list.size; ++i) {
+      const int64_t id = list[i].Integer();
+      const bool known = id >= 0 && id < vocab;
+      if (known) ++of[id], ++total;
+      stray |= !known && !(list.padded && id == -1);
+    }
+  }
+};
+
+// Nothing if a list holds a bad value.
+std::optional<Values> Adjust(const Task& task) {
+  const int vocab = task.row.vocab;
+  const Controls& lists = task.controls;
+  const Occurrences biased(lists.logit_bias_ids, vocab), allowed(lists.allowed_token_ids, vocab),
+      banned(lists.banned_token_ids, vocab), prompt(lists.prompt_token_ids, vocab),
+      output(lists.output_token_ids, vocab);
+  if (biased.stray || allowed.stray || banned.stray) return std::nullopt;
+  Values biases(vocab);
+  for (int i = 0; i < lists.logit_bias_ids.size; ++i) {
+    const int64_t id = lists.logit_bias_ids[i].Integer();
+    if (id < 0) continue;
+    biases[id] = static_cast<float>(lists.logit_bias_values[i].Real());
+    if (!(biases[id] < kInfinity) || biased.of[id] > 1 || task.row.probabilities) return {};
+  }
+  const Penalties penalties = Penalties::Of(task.params);
+  const View counts = penalties.ReadOutput() ? lists.output_token_counts : View{};
+  Values values(vocab, -kInfinity);
+  for (int id = 0; id < vocab; ++id) {
+    const int64_t dense = id < counts.size ? counts[id].Integer() : 0;
+    if (dense < 0 || dense > kMaxHistory) return std::nullopt;
+    const auto count = static_cast<uint32_t>(dense + output.of[id]);
+    const bool seen = count > 0 || prompt.of[id] > 0 || HasBit(lists.prompt_mask, id);
+    if (banned.of[id] || (allowed.total && !allowed.of[id])) continue;
+    if (task.mask && !HasBit(task.mask, id)) continue;
+    values[id] =
+        ApplyEdit(RawValue(task.row, id), {biases[id], count | seen * Edit::kSeen}, penalties);
+  }
+  return values;
+}
 
 Reason Check(const Values& values, bool probabilities) {
   if (std::ranges::any_of(values, [](float value) { return std::isnan(value); })) {
@@ -61,42 +112,44 @@ Ids IdsFrom(const Values& values, float cutoff) {
   return ids;
 }
 
-void Draw(const Task& task, const Values& values, const Ids& kept, const Weigher& weigh) {
+Ids Draw(const Task& task, const Values& values, const Ids& kept, const Weigher& weigh) {
   const Results& results = task.results;
   std::vector<uint64_t> running;
   running.reserve(kept.size());
   uint64_t total = 0;
   for (const int32_t id : kept) running.push_back(total += weigh(values[id]));
-  for (int sample = 0; sample < results.num_samples; ++sample) {
+  Ids tokens(task.wanted.num_samples);
+  for (size_t sample = 0; sample < tokens.size(); ++sample) {
     const uint64_t target = Portion(RandomBits(task.params, sample), total);
-    results.tokens[sample] = kept[std::ranges::upper_bound(running, target) - running.begin()];
+    tokens[sample] = kept[std::ranges::upper_bound(running, target) - running.begin()];
+    results.tokens.Set(sample, tokens[sample]);
   }
 
   float least = kInfinity;
   for (size_t i = 0; i < kept.size(); ++i) {
-    const float probability = Probability(running[i] - (i > 0 ? running[i - 1] : 0), total);
+    const float probability = Probability(weigh(values[kept[i]]), total);
     least = std::min(least, values[kept[i]]);
-    if (results.probs) results.probs[kept[i]] = probability;
-    if (std::cmp_greater_equal(i, results.max_kept)) continue;
-    if (results.kept_ids) results.kept_ids[i] = kept[i];
-    if (results.kept_probs) results.kept_probs[i] = probability;
+    results.probs.Set(kept[i], probability);
+    results.kept_ids.Set(i, kept[i]);
+    results.kept_probs.Set(i, probability);
   }
-  if (results.kept_count) *results.kept_count = static_cast<int32_t>(kept.size());
-  if (results.kept_cutoff) *results.kept_cutoff = least;
+  results.kept_counts.Set(0, static_cast<int32_t>(kept.size()));
+  results.kept_cutoffs.Set(0, least);
+  return tokens;
 }
 
-void Score(const Task& task, Values values, const Ids& kept) {
+void Score(const Task& task, Values values, const Ids& kept, const Ids& tokens) {
   const Results& results = task.results;
   const Row& row = task.row;
-  if (results.logprob_kind == LogprobKind::kRaw) {
+  if (task.wanted.logprob_kind == LogprobKind::kRaw) {
     for (int id = 0; id < row.vocab; ++id) {
       values[id] = WithoutFaults(RawValue(row, id), row.probabilities);
     }
   }
   const float max = std::ranges::max(values);
   Ids possible =
-      results.logprob_kind == LogprobKind::kDrawn ? kept : IdsFrom(values, LeastPossible(max));
-  const double temperature = LogprobTemperature(results.logprob_kind, task.params);
+      task.wanted.logprob_kind == LogprobKind::kDrawn ? kept : IdsFrom(values, LeastPossible(max));
+  const double temperature = LogprobTemperature(task.wanted.logprob_kind, task.params);
   const Weigher weigh{max, WeightScale(temperature), row.probabilities};
   uint64_t total = 0;
   for (const int32_t id : possible) total += weigh(values[id]);
@@ -104,22 +157,21 @@ void Score(const Task& task, Values values, const Ids& kept) {
   Values logprobs(row.vocab, -kInfinity);
   for (const int32_t id : possible) logprobs[id] = scorer(values[id]);
 
-  for (int sample = 0; sample < results.num_samples; ++sample) {
-    const int32_t token = results.tokens[sample];
-    if (results.sampled_logprobs) results.sampled_logprobs[sample] = logprobs[token];
-    if (!results.ranks) continue;
-    const auto greater = [&](float value) { return value > values[token]; };
-    results.ranks[sample] = static_cast<int32_t>(1 + std::ranges::count_if(values, greater));
+  for (size_t sample = 0; sample < tokens.size(); ++sample) {
+    const auto greater = [&](float value) { return value > values[tokens[sample]]; };
+    results.sampled_logprobs.Set(sample, logprobs[tokens[sample]]);
+    results.ranks.Set(sample, static_cast<int32_t>(1 + std::ranges::count_if(values, greater)));
   }
-  for (int i = 0; i < results.num_requested; ++i) {
-    results.requested_logprobs[i] = logprobs[results.requested_ids[i]];
+  for (int i = 0; i < task.logprob_token_ids.size; ++i) {
+    const int64_t id = task.logprob_token_ids[i].Integer();
+    results.requested_logprobs.Set(i, id >= 0 && id < row.vocab ? logprobs[id] : NAN);
   }
-  if (results.top_n == 0) return;
+  if (task.wanted.top_n == 0) return;
   std::ranges::stable_sort(possible, std::greater(), [&](int32_t id) { return values[id]; });
-  possible.resize(results.top_n, -1);
-  for (int i = 0; i < results.top_n; ++i) {
-    results.top_ids[i] = possible[i];
-    results.top_logprobs[i] = possible[i] < 0 ? -kInfinity : logprobs[possible[i]];
+  possible.resize(task.wanted.top_n, -1);
+  for (int i = 0; i < task.wanted.top_n; ++i) {
+    results.top_ids.Set(i, possible[i]);
+    results.top_logprobs.Set(i, possible[i] < 0 ? -kInfinity : logprobs[possible[i]]);
   }
 }
 
@@ -128,23 +180,24 @@ void Score(const Task& task, Values values, const Ids& kept) {
 void SampleByReference(const Task& task) {
   const Row& row = task.row;
   const Results& results = task.results;
-  Values values(row.vocab);
-  for (int id = 0; id < row.vocab; ++id) values[id] = AdjustedValue(row, task.controls, id);
-
-  const Reason reason = Check(values, row.probabilities);
-  if (results.reason) *results.reason = reason;
-  if (results.probs) std::fill_n(results.probs, row.vocab, 0.0F);
-  if (reason != Reason::kNone) {
-    std::fill_n(results.tokens, results.num_samples, -1);
-    return;
+  const std::optional<Values> adjusted =
+      task.refusal == Reason::kNone ? Adjust(task) : std::nullopt;
+  Reason reason = task.refusal;
+  if (reason == Reason::kNone) {
+    reason = adjusted ? Check(*adjusted, row.probabilities) : Reason::kInvalidParams;
   }
+  results.reasons.Set(0, static_cast<int32_t>(reason));
+  for (int id = 0; id < results.probs.size; ++id) results.probs.Set(id, 0.0F);
+  for (int sample = 0; sample < results.tokens.size; ++sample) results.tokens.Set(sample, -1);
+  if (reason != Reason::kNone) return;
 
+  const Values& values = *adjusted;
   const Plan plan = MakePlan(task.params, row.vocab, row.probabilities);
   const auto top = std::ranges::max_element(values);
   const Ids kept = plan.greedy ? Ids{static_cast<int32_t>(top - values.begin())}
                                : IdsFrom(values, FindCutoff(values, plan));
-  Draw(task, values, kept, Weigher{*top, plan.draw_scale, row.probabilities});
-  if (results.logprob_kind != LogprobKind::kNone) Score(task, std::move(values), kept);
+  const Ids tokens = Draw(task, values, kept, Weigher{*top, plan.draw_scale, row.probabilities});
+  if (task.wanted.logprobs()) Score(task, values, kept, tokens);
 }
 
 }  // namespace tokendraw

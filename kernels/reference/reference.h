@@ -3,7 +3,7 @@
 #ifndef KERNELS_REFERENCE_REFERENCE_H_
 #define KERNELS_REFERENCE_REFERENCE_H_
 
-#include "kernels/task.h"
+#include "kernels/contract/task.h"
 
 namespace tokendraw {
 

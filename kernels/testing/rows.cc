@@ -7,7 +7,7 @@
 #include <functional>
 
 #include "absl/random/gaussian_distribution.h"
-#include "kernels/arithmetic.h"
+#include "kernels/contract/arithmetic.h"
 
 namespace tokendraw::testing {
 namespace {
@@ -100,7 +100,7 @@ void Store(std::span<const float> values, Dtype dtype, std::byte* out) {
     const uint32_t stored = dtype == Dtype::kF32    ? bits
                             : dtype == Dtype::kBf16 ? bits >> 16
                                                     : ToF16(value);
-    std::memcpy(out, &stored, ElementBytes(dtype));
+    std::memcpy(out, &stored, dtype == Dtype::kF32 ? 4 : 2);
     out += ElementBytes(dtype);
   }
 }

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "kernels/task.h"
+#include "kernels/contract/task.h"
 
 namespace tokendraw::testing {
 

@@ -1,5 +1,6 @@
-// A random task, with every kind of row, parameter, control and result, that follows from a seed.
-// Results lie in one buffer with guard zones, so two backends agree if their buffers are equal.
+// A random batch of one output, with every kind of row, parameter, control and result, that follows
+// from a seed. Results lie in one buffer with guard zones, so two backends agree if their buffers
+// are equal.
 #ifndef KERNELS_TESTING_SCENARIO_H_
 #define KERNELS_TESTING_SCENARIO_H_
 
@@ -9,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "kernels/task.h"
+#include "kernels/batch/batch.h"
 #include "kernels/testing/rows.h"
 
 namespace tokendraw::testing {
@@ -25,14 +26,14 @@ class Scenario {
   std::span<const std::byte> input() const { return input_; }
   size_t result_bytes() const { return result_bytes_; }
 
-  // The task, for a copy of the input and a result buffer at these 16-byte aligned addresses.
-  Task Place(const std::byte* input, std::byte* results) const;
+  // The batch, for a copy of the input and a result buffer at these 16-byte aligned addresses.
+  Batch Place(const std::byte* input, std::byte* results) const;
 
   // Runs a host sampler and returns its normalised results.
   template <typename Sample>
   std::vector<std::byte> Run(Sample sample) const {
     std::vector<std::byte> results(result_bytes_, kUnwritten);
-    sample(Place(input_.data(), results.data()));
+    sample(TaskOf(Place(input_.data(), results.data()), 0));
     Normalize(results.data());
     return results;
   }
@@ -44,26 +45,23 @@ class Scenario {
   std::string Difference(const std::byte* expected, const std::byte* actual) const;
 
  private:
-  size_t Append(std::span<const std::byte> bytes, size_t misalignment = 0);
+  // Returns an offset in the form of a pointer.
+  const void* Append(std::span<const std::byte> bytes, size_t misalignment = 0);
+  template <typename T>
+  Column AppendColumn(const std::vector<T>& values, Dtype dtype);
+  Column AppendIds(Random& random, const std::vector<int32_t>& ids);
   void ChooseParams(Random& random);
-  void ChooseControls(Random& random);
+  void ChooseLists(Random& random);
+  void ChooseMask(Random& random);
   void ChooseResults(Random& random);
   void ChooseRow(Random& random);
-  template <typename Visit>
-  void ForEachResult(Results& results, Visit visit) const;
 
   const uint64_t seed_;
-  Task task_;  // without pointers
+  const int vocab_;
+  Batch batch_{.rows = 1, .outputs = 1};  // its pointers are offsets into the two buffers
+  Params params_;
   RowKind kind_ = RowKind::kFlat;
   std::vector<std::byte> input_;
-  // Offsets into the input; 0 for none.
-  size_t row_at_ = 0;
-  size_t words_at_ = 0;
-  size_t edits_at_ = 0;
-  size_t mask_at_ = 0;
-  size_t requested_at_ = 0;
-  bool kept_ = false;
-  bool dense_ = false;
   size_t result_bytes_ = 0;
 };
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "server/batching/backend.h"
+#include "server/engine/backend.h"
 #include "server/regions/importer.h"
 
 namespace tokendraw {

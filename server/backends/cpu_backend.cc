@@ -11,21 +11,23 @@
 namespace tokendraw {
 namespace {
 
-// Start does the whole batch.
+// Start does the whole shipment.
 class CpuLane final : public Lane {
  public:
   explicit CpuLane(size_t slot_bytes)
       : slot_bytes_(slot_bytes / 16 * 16),
         memory_(std::make_unique_for_overwrite<std::byte[]>(kSlots * slot_bytes_)) {}
 
-  SlotMemory Memory(int slot) override {
+  StagingMemory Memory(int slot) override {
     std::byte* start = &memory_[slot * slot_bytes_];
-    return {{start, slot_bytes_}, start};
+    return {start, start, slot_bytes_};
   }
 
-  absl::Status Start(int slot, const Batch& batch) override {
+  absl::Status Start(int slot, const Shipment& shipment) override {
     const auto began = std::chrono::steady_clock::now();
-    for (const Task& task : batch.tasks) sampler_.Sample(task);
+    for (const Batch& batch : shipment.batches) {
+      for (int64_t i = 0; i < batch.outputs; ++i) sampler_.Sample(TaskOf(batch, i));
+    }
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - began;
     times_[slot].kernel_seconds = elapsed.count();
     return absl::OkStatus();
@@ -62,7 +64,7 @@ class CpuBackend final : public Backend {
                        .default_pending_work = 1 << 27,
                        .piece_work = 300'000,
                        .batch_work = 250'000,
-                       .reads_shared_memory = false};
+                       .gpu = false};
 };
 
 }  // namespace

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "server/batching/backend.h"
+#include "server/engine/backend.h"
 
 namespace tokendraw {
 

@@ -28,38 +28,28 @@ class CudaLane final : public Lane {
     return absl::OkStatus();
   }
 
-  SlotMemory Memory(int slot) override {
-    return {{slots_[slot].host.get(), slot_bytes_}, slots_[slot].device.get()};
+  StagingMemory Memory(int slot) override {
+    return {slots_[slot].host.get(), slots_[slot].device.get(), slot_bytes_};
   }
 
-  absl::Status Start(int index, const Batch& batch) override {
+  absl::Status Start(int index, const Shipment& shipment) override {
     const Buffers& slot = slots_[index];
     cudaStream_t stream = stream_.get();
-    const auto upload = [&](size_t offset, const std::byte* from, size_t bytes) {
-      return cudaMemcpyAsync(slot.device.get() + offset, from, bytes, cudaMemcpyHostToDevice,
-                             stream);
-    };
     TD_RETURN_IF_CUDA_ERROR(cudaSetDevice(device_));
     TD_RETURN_IF_CUDA_ERROR(cudaEventRecord(slot.began.get(), stream));
-    // Tasks alone are read across the bus sooner than a transfer could start.
-    cuda::Work work{.tasks = batch.tasks.data()};
-    if (const size_t before_tasks = batch.staged_bytes - batch.tasks.size_bytes();
-        before_tasks > 0) {
-      TD_RETURN_IF_ERROR(
-          cuda::ToStatus(upload(0, slot.host.get(), batch.staged_bytes), "transfer"));
-      work.tasks = reinterpret_cast<const Task*>(slot.device.get() + before_tasks);
+    if (shipment.front_bytes > 0) {
+      TD_RETURN_IF_CUDA_ERROR(cudaMemcpyAsync(slot.device.get(), slot.host.get(),
+                                              shipment.front_bytes, cudaMemcpyHostToDevice,
+                                              stream));
     }
-    for (const DirectCopy& copy : batch.copies) {
-      TD_RETURN_IF_ERROR(cuda::ToStatus(upload(copy.offset, copy.from, copy.bytes), "transfer"));
+    for (const DirectCopy& copy : shipment.copies) {
+      TD_RETURN_IF_CUDA_ERROR(cudaMemcpy2DAsync(copy.to, copy.row_bytes, copy.from, copy.stride,
+                                                copy.row_bytes, copy.rows, cudaMemcpyHostToDevice,
+                                                stream));
     }
     TD_RETURN_IF_CUDA_ERROR(cudaEventRecord(slot.transferred.get(), stream));
-
-    cuda::BatchShape shape{.outputs = std::ssize(batch.tasks)};
-    for (const Task& task : batch.tasks) {
-      shape.row_bytes =
-          std::max<int64_t>(shape.row_bytes, task.row.vocab * ElementBytes(task.row.dtype));
-    }
-    TD_RETURN_IF_ERROR(launcher_.Launch(work, shape, scratch_.get(), stream));
+    TD_RETURN_IF_ERROR(
+        launcher_.Launch({shipment.batches, shipment.outputs}, scratch_.get(), stream));
     TD_RETURN_IF_CUDA_ERROR(cudaEventRecord(slot.ended.get(), stream));
     return absl::OkStatus();
   }
@@ -107,7 +97,7 @@ class CudaBackend final : public Backend {
                 .default_pending_work = 1 << 30,
                 .piece_work = 1'200'000,
                 .batch_work = 1 << 25,
-                .reads_shared_memory = true} {}
+                .gpu = true} {}
 
   const Traits& traits() const override { return traits_; }
 

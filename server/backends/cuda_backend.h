@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/cuda/launcher.h"
-#include "server/batching/backend.h"
+#include "server/engine/backend.h"
 
 namespace tokendraw {
 

@@ -61,14 +61,11 @@ absl::Status Opened(const char* field, cudaError_t error) {
 
 // The size comes from the driver, never from the caller.
 absl::StatusOr<size_t> BytesFrom(const std::byte* start) {
-  void* function = nullptr;
-  TD_RETURN_IF_CUDA_ERROR(cudaGetDriverEntryPointByVersion("cuMemGetAddressRange", &function,
-                                                           CUDA_VERSION, cudaEnableDefault));
+  const auto get_range = TD_DRIVER_FUNCTION(cuMemGetAddressRange);
   const auto address = reinterpret_cast<CUdeviceptr>(start);
   CUdeviceptr base = 0;
   size_t bytes = 0;
-  if (!function || reinterpret_cast<decltype(&cuMemGetAddressRange)>(function)(
-                       &base, &bytes, address) != CUDA_SUCCESS) {
+  if (!get_range || get_range(&base, &bytes, address) != CUDA_SUCCESS) {
     return absl::InternalError("the driver does not know the size of the CUDA buffer");
   }
   return bytes - (address - base);

@@ -121,12 +121,15 @@ void Metrics::TimeCall(Method method, double seconds) {
   call_seconds_[Index(method)]->Observe(seconds);
 }
 
-void Metrics::CountRefusal(Refusal refusal) { refusals_[Index(refusal)]->Increment(); }
+void Metrics::OnRefusal(Refusal refusal) { refusals_[Index(refusal)]->Increment(); }
 
 void Metrics::CountRowError(Reason reason) { row_errors_.at(Index(reason) - 1)->Increment(); }
 
-void Metrics::CountLogits(Transport transport, size_t bytes) {
-  logits_bytes_[Index(transport)]->Increment(static_cast<double>(bytes));
+void Metrics::CountLogits(Place place, size_t bytes) {
+  logits_bytes_[place == Place::kDevice   ? 2
+                : place == Place::kPinned ? 1
+                                          : 0]
+      ->Increment(static_cast<double>(bytes));
 }
 
 void Metrics::SetUsage(size_t pending_bytes, size_t shared_buffers, size_t shared_bytes) {

@@ -8,10 +8,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "kernels/task.h"
-#include "server/batching/admission.h"
-#include "server/batching/observer.h"
-#include "server/batching/request.h"
+#include "server/engine/observer.h"
 
 namespace prometheus {
 class Counter;
@@ -33,6 +30,7 @@ class Metrics final : public Observer {
   // Serves /metrics until destruction, and returns the port.
   absl::StatusOr<int> Expose(const std::string& address);
 
+  void OnRefusal(Refusal refusal) override;
   void OnDequeued(double seconds) override;
   void OnSlotsInUse(int change) override;
   void OnBatch(const BatchReport& report) override;
@@ -40,9 +38,8 @@ class Metrics final : public Observer {
 
   void CountCall(Method method, absl::StatusCode code);
   void TimeCall(Method method, double seconds);
-  void CountRefusal(Refusal refusal);
   void CountRowError(Reason reason);
-  void CountLogits(Transport transport, size_t bytes);
+  void CountLogits(Place place, size_t bytes);
   void SetUsage(size_t pending_bytes, size_t shared_buffers, size_t shared_bytes);
   void SetReady(bool ready);
 

@@ -37,7 +37,7 @@ absl::StatusOr<RegionRegistry::Lease> RegionRegistry::Add(std::shared_ptr<const 
   if (getrandom(lease.id.data(), kIdBytes, 0) != kIdBytes) {
     return absl::ErrnoToStatus(errno, "choosing a buffer id");
   }
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   ++usage_.buffers;
   BytesOf(usage_, *region) += region->size();
   live_.emplace(lease.id, std::move(region));
@@ -58,14 +58,14 @@ absl::StatusOr<RegionRegistry::Lease> RegionRegistry::LeaseDevice(const CudaHand
 }
 
 void RegionRegistry::Release(const std::string& id) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (auto node = live_.extract(id)) released_.push_back(std::move(node.mapped()));
 }
 
 bool RegionRegistry::Sweep() {
   std::erase_if(released_, [this](const std::shared_ptr<const Region>& region) {
     if (region.use_count() > 1) return false;
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     --usage_.buffers;
     BytesOf(usage_, *region) -= region->size();
     return true;
@@ -74,14 +74,14 @@ bool RegionRegistry::Sweep() {
 }
 
 absl::StatusOr<std::shared_ptr<const Region>> RegionRegistry::Find(const std::string& id) const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto found = live_.find(id);
   if (found != live_.end()) return found->second;
   return absl::NotFoundError("logits.shared.buffer_id names no live lease; lease the buffer again");
 }
 
 RegionRegistry::Usage RegionRegistry::usage() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return usage_;
 }
 

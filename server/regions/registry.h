@@ -8,12 +8,12 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/mutex.h"
 #include "server/regions/importer.h"
 #include "server/regions/region.h"
 
@@ -51,9 +51,9 @@ class RegionRegistry {
   Importer& importer_;
   std::vector<std::shared_ptr<const Region>> released_;
 
-  mutable std::mutex mutex_;
-  Usage usage_;
-  std::unordered_map<std::string, std::shared_ptr<const Region>> live_;
+  mutable Mutex mutex_;
+  Usage usage_ ABSL_GUARDED_BY(mutex_);
+  std::unordered_map<std::string, std::shared_ptr<const Region>> live_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tokendraw

@@ -13,7 +13,7 @@
 
 int main(int argc, char** argv) {
   int32_t token = 0;
-  tokendraw::Task task{.results = {.tokens = &token}};
+  tokendraw::Task task{.results = {.tokens = {&token, 1}}};
   if (argc != 5 || !absl::SimpleAtoi(argv[2], &task.row.vocab) || task.row.vocab < 1 ||
       !absl::SimpleAtoi(argv[3], &task.params.top_k) ||
       !absl::SimpleAtod(argv[4], &task.params.top_p)) {

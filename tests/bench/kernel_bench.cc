@@ -14,7 +14,7 @@
 #include <map>
 #include <string_view>
 
-#include "kernels/controls.h"
+#include "kernels/batch/staging.h"
 #include "kernels/cuda/launcher.h"
 #include "kernels/testing/gpu.h"
 #include "kernels/testing/rows.h"
@@ -41,6 +41,11 @@ constexpr Mode kModes[] = {
     {"top_k_first", kTopKThenTopP},
     {"joint", {.top_p = 0.9, .top_k = 50, .filter_order = FilterOrder::kJoint}}};
 
+template <typename T>
+Column OnDevice(const DeviceArray<T>& array, Dtype dtype, int32_t width = 1, int64_t offset = 0) {
+  return Column::Dense(array.get() + offset, dtype, Place::kDevice, width);
+}
+
 class Timer {
  public:
   void Fill(RowKind kind, Dtype dtype, int vocab) {
@@ -57,20 +62,18 @@ class Timer {
   }
 
   void LaunchOnce(const Params& params, int64_t batch) {
-    CHECK_OK(
-        launcher_.Launch(Describe(params, batch, {}), {batch, RowBytes()}, nullptr, stream_.get()));
+    Launch(Describe(params, batch, {}));
     Check(cudaDeviceSynchronize());
   }
 
-  double Time(const Params& params, int64_t batch, int team_size = 0,
-              const cuda::Work& extras = {}) {
-    cuda::Work work = Describe(params, batch, extras);
+  double Time(const Params& params, int64_t batch, int team_size = 0, const Batch& extras = {}) {
+    Batch work = Describe(params, batch, extras);
     const int64_t launches =
         std::min<int64_t>(kPoolBytes / (batch * RowBytes()), batch > 64 ? 8 : 32);
     Check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeGlobal));
     for (int64_t i = 0; i < launches; ++i) {
-      work.first.row.data = pool_.get() + i * batch * RowBytes();
-      CHECK_OK(launcher_.Launch(work, {batch, RowBytes(), team_size}, nullptr, stream_.get()));
+      work.logits.data = pool_.get() + i * batch * RowBytes();
+      Launch(work, team_size);
     }
     return 1e3 * MedianReplayMs() / static_cast<double>(launches);
   }
@@ -78,25 +81,32 @@ class Timer {
  private:
   int64_t RowBytes() const { return int64_t{row_.vocab} * ElementBytes(row_.dtype); }
 
-  cuda::Work Describe(const Params& params, int64_t batch, cuda::Work work) {
-    params_.Write(std::vector(batch, params));
-    work.first.row = row_;
-    work.first.results.tokens = tokens_.get();
-    work.rows = batch;
-    work.stride_bytes = RowBytes();
-    work.params = params_.get();
-    return work;
+  void Launch(const Batch& batch, int team_size = 0) {
+    CHECK_OK(launcher_.Launch({{&batch, 1}, nullptr, team_size}, nullptr, stream_.get()));
+  }
+
+  // The parameters are read from device memory, as an engine's are.
+  Batch Describe(const Params& params, int64_t rows, Batch batch) {
+    params_.Write({&params, 1});
+    for (int i = 0; i < kNumParams; ++i) {
+      if (GetParam(params, i).bits == GetParam({}, i).bits) continue;
+      batch.params[i] = {reinterpret_cast<uint64_t*>(params_.get()) + i, 0, 1,
+                         GetParam(params, i).dtype, Place::kDevice};
+    }
+    batch.logits = Column::Dense(row_.data, row_.dtype, Place::kDevice, row_.vocab);
+    batch.results.tokens = OnDevice(tokens_, Dtype::kI32);
+    batch.rows = rows;
+    return Staging({.gpu = true}, {nullptr, tables_.get(), kTableBytes}).Stage(batch, 0, rows);
   }
 
   // By reading: a write would leave dirty lines for the timed launches to flush.
   void Evict() {
     constexpr int64_t kRows = kEvictorBytes / (4 * kMaxVocab);
-    const cuda::Work work{.rows = kRows,
-                          .stride_bytes = 4 * kMaxVocab,
-                          .first = {.row = {evictor_.get(), kMaxVocab},
-                                    .params = {.temperature = 0},
-                                    .results = {.tokens = tokens_.get()}}};
-    CHECK_OK(launcher_.Launch(work, {kRows, 4 * kMaxVocab}, nullptr, stream_.get()));
+    Launch({.logits = OnDevice(evictor_, Dtype::kF32, kMaxVocab),
+            .rows = kRows,
+            .common = {.temperature = 0},
+            .outputs = kRows,
+            .results = {.tokens = OnDevice(tokens_, Dtype::kI32)}});
   }
 
   float MedianReplayMs() {
@@ -120,6 +130,7 @@ class Timer {
   }
 
   static constexpr size_t kEvictorBytes = 256 << 20;
+  static constexpr size_t kTableBytes = 64 << 20;
 
   const cuda::Launcher launcher_ = cuda::Launcher::Create(0, cuda::Form::kCluster).value();
   const cuda::Stream stream_ = cuda::CreateStream().value();
@@ -127,7 +138,8 @@ class Timer {
   const cuda::Event ended_ = cuda::CreateEvent().value();
   DeviceArray<std::byte> pool_{kPoolBytes};
   DeviceArray<std::byte> evictor_{kEvictorBytes};
-  DeviceArray<Params> params_{4096};
+  DeviceArray<std::byte> tables_{kTableBytes};
+  DeviceArray<Params> params_{1};
   DeviceArray<int32_t> tokens_{4096};
   Row row_;
 };
@@ -206,53 +218,39 @@ void WithControls(Timer& timer) {
   constexpr int kBatch = 64;
   constexpr int kWords = CeilDiv(kVocab, 32);
   constexpr int kTopN = 5;
+  constexpr int kHistory = 2000;
   Random random(2);
   std::vector<uint32_t> mask(kBatch * kWords);
   for (uint32_t& word : mask) word = static_cast<uint32_t>(random());
-  std::vector<int32_t> history(2000);
-  const ControlLists lists{.output = history,
-                           .repetition_penalty = 1.1F,
-                           .frequency_penalty = 0.1F,
-                           .presence_penalty = 0.1F};
-  const size_t bytes = PackedBytes(lists, kVocab);
-  std::vector<std::byte> packed(kBatch * bytes);
-  DeviceArray<std::byte> device_packed(packed.size());
-  std::vector<Controls> controls(kBatch);
-  for (size_t i = 0; i < kBatch; ++i) {
-    for (int32_t& id : history) id = static_cast<int32_t>(random() % kVocab);
-    controls[i] = PackControls(lists, kVocab, &packed[i * bytes], device_packed.get() + i * bytes);
-  }
-  device_packed.Write(packed);
+  std::vector<int32_t> history(kBatch * kHistory);
+  for (int32_t& id : history) id = static_cast<int32_t>(random() % kVocab);
   const DeviceArray device_mask(mask);
-  const DeviceArray device_controls(controls);
+  const DeviceArray device_history(history);
   const DeviceArray<int32_t> ids(kBatch * (kTopN + 1));
   const DeviceArray<float> scores(kBatch * (kTopN + 1));
 
   timer.Fill(RowKind::kPeaked, Dtype::kBf16, kVocab);
   const double plain = timer.Time(kTopKThenTopP, kBatch);
-  const auto line = [&](const char* name, const cuda::Work& work) {
+  const auto line = [&](const char* name, const Batch& work) {
     const double time = timer.Time(kTopKThenTopP, kBatch, 0, work);
     std::printf("%s: %.1f us, %.2f times plain\n", name, time, time / plain);
   };
   line("plain", {});
-  const DeviceArray no_controls((std::vector<Controls>(kBatch)));
-  line("empty controls", {.controls = no_controls.get(), .controls_step = 1});
-  cuda::Work work{.mask_step = kWords,
-                  .first = {.controls = {.mask = device_mask.get(), .mask_words = kWords}}};
+  Batch work{.mask = OnDevice(device_mask, Dtype::kU32, kWords)};
   line("mask", work);
-  work.controls = device_controls.get();
-  work.controls_step = 1;
+  work.common = {.repetition_penalty = 1.1, .frequency_penalty = 0.1, .presence_penalty = 0.1};
+  work.controls.output_token_ids = OnDevice(device_history, Dtype::kI32, kHistory);
   line("mask, penalties", work);
-  work.first.results = {.sampled_logprobs = scores.get(),
-                        .ranks = ids.get(),
-                        .top_ids = ids.get() + kBatch,
-                        .top_logprobs = scores.get() + kBatch,
-                        .top_n = kTopN};
+  work.wanted.top_n = kTopN;
+  work.results = {.sampled_logprobs = OnDevice(scores, Dtype::kF32),
+                  .ranks = OnDevice(ids, Dtype::kI32),
+                  .top_ids = OnDevice(ids, Dtype::kI32, kTopN, kBatch),
+                  .top_logprobs = OnDevice(scores, Dtype::kF32, kTopN, kBatch)};
   for (const auto& [name, kind] : {std::pair{"mask, penalties, top 5 raw", LogprobKind::kRaw},
                                    {"mask, penalties, top 5 adjusted", LogprobKind::kAdjusted},
                                    {"mask, penalties, top 5 tempered", LogprobKind::kTempered},
                                    {"mask, penalties, top 5 drawn", LogprobKind::kDrawn}}) {
-    work.first.results.logprob_kind = kind;
+    work.wanted.logprob_kind = kind;
     line(name, work);
   }
 }

@@ -39,10 +39,11 @@ void Serve(Mailbox& mailbox) {
   const auto launcher = cuda::Launcher::Create(0, cuda::Form::kAuto).value();
   const DeviceArray logit(std::vector<float>{0});
   const DeviceArray<int32_t> token(1);
-  const cuda::Work work{.rows = 1,
-                        .first = {.row = {logit.get(), 1},
-                                  .params = {.temperature = 0},
-                                  .results = {.tokens = token.get()}}};
+  const Batch batch{.logits = Column::Dense(logit.get(), Dtype::kF32, Place::kDevice),
+                    .rows = 1,
+                    .common = {.temperature = 0},
+                    .outputs = 1,
+                    .results = {.tokens = Column::Dense(token.get(), Dtype::kI32, Place::kDevice)}};
   cudaEvent_t written = nullptr;
   Await(mailbox.asked, 1);
   Check(cudaIpcOpenEventHandle(&written, mailbox.written));
@@ -50,7 +51,7 @@ void Serve(Mailbox& mailbox) {
     Await(mailbox.asked, step);
     while (!cuda::HasCompleted(written).value()) {
     }
-    CHECK_OK(launcher.Launch(work, {.outputs = 1}, nullptr, nullptr));
+    CHECK_OK(launcher.Launch({{&batch, 1}}, nullptr, nullptr));
     Check(cudaStreamSynchronize(nullptr));
     mailbox.answered = step;
   }

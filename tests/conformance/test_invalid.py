@@ -12,7 +12,7 @@ from tests.e2e.wire import fails, request_of
 from tests.e2e.work import Work
 
 ROWS = np.ones((2, 40))
-ID_LISTS = ("allowed_token_ids", "banned_token_ids", "prompt_token_ids", "output_token_ids")
+ID_LISTS = ("allowed_token_ids", "banned_token_ids")
 PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
 
 BAD_PARAMS = [

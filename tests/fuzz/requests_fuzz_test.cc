@@ -8,10 +8,10 @@
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "google/protobuf/text_format.h"
 #include "server/backends/cpu_backend.h"
-#include "server/batching/scheduler.h"
-#include "server/rpc/read_request.h"
-#include "server/rpc/survey.h"
-#include "server/rpc/write_response.h"
+#include "server/engine/engine.h"
+#include "server/frontends/messages/read_request.h"
+#include "server/frontends/messages/survey.h"
+#include "server/frontends/messages/write_response.h"
 #include "tests/fuzz/mutate.h"
 
 namespace tokendraw {
@@ -88,13 +88,27 @@ std::vector<v1::SampleRequest> Seeds() {
   return seeds;
 }
 
+struct Call final : Receiver {
+  void Begin() override { writer.emplace(request.batch, true); }
+  void Collect(int64_t output, const Results& results) override { writer->Write(output, results); }
+  void Finish(const absl::Status& status) override {
+    status.ok() ? answer.set_value(std::move(*writer).Finish()) : answer.set_value(status);
+  }
+
+  Request request;
+  std::optional<ResponseWriter> writer;
+  std::promise<absl::StatusOr<v1::SampleResponse>> answer;
+};
+
 TEST(RequestsFuzz, EveryRequestGetsTokensOrAClearRefusal) {
   HeapImporter importer;
   std::shared_ptr<const Region> region = Region::CreateHost(kRegionBytes, importer).value();
   const auto backend = CreateCpuBackend();
   Observer observer;
-  const auto scheduler =
-      Scheduler::Create({.workers = 1, .slot_bytes = 8192}, *backend, observer).value();
+  const auto engine =
+      Engine::Create({{.workers = 1, .slot_bytes = 8192}, {1 << 30, 1 << 30}, 1 << 20}, *backend,
+                     observer)
+          .value();
   const std::vector<v1::SampleRequest> seeds = Seeds();
   auto random = fuzz::Generator();
   uint64_t sampled = 0;
@@ -112,20 +126,14 @@ TEST(RequestsFuzz, EveryRequestGetsTokensOrAClearRefusal) {
     if (!message.ParseFromString(wire)) continue;
     ASSERT_EQ(params, message.params_size());
 
-    RequestStorage storage;
-    const auto request = ReadRequest(
-        message, {1 << 20, 1 << 20}, [&](const std::string&) { return region; }, storage);
-    std::promise<absl::StatusOr<v1::SampleResponse>> answer;
-    auto answered = answer.get_future();
-    if (request.ok()) {
-      const auto promise = std::make_shared<decltype(answer)>(std::move(answer));
-      scheduler->Submit(std::make_shared<Job>(
-          *request, Job::Options(), [promise](const absl::Status& status, const Job& job) {
-            status.ok() ? promise->set_value(WriteResponse(job.request(), job.reply(), true))
-                        : promise->set_value(status);
-          }));
-    }
-    const auto response = request.ok() ? answered.get() : request.status();
+    const auto call = std::make_shared<Call>();
+    const Batch& batch = call->request.batch;
+    auto answered = call->answer.get_future();
+    Admission::Ticket ticket(engine->admission(), "fuzz");
+    const absl::Status read = ReadRequest(
+        message, {1 << 20, 1 << 20}, [&](const std::string&) { return region; }, call->request);
+    read.ok() ? engine->Submit(batch, {}, ticket, call) : call->Finish(read);
+    const auto response = answered.get();
     if (!response.ok()) {
       ASSERT_TRUE(absl::IsInvalidArgument(response.status()) ||
                   absl::IsResourceExhausted(response.status()))
@@ -133,11 +141,11 @@ TEST(RequestsFuzz, EveryRequestGetsTokensOrAClearRefusal) {
       continue;
     }
     ++sampled;
-    ASSERT_EQ(response->token_ids_size(), request->outputs * request->wanted.num_samples);
+    ASSERT_EQ(response->token_ids_size(), batch.outputs * batch.wanted.num_samples);
     ASSERT_EQ(std::ranges::count(response->token_ids(), -1),
-              response->errors_size() * request->wanted.num_samples);
+              response->errors_size() * batch.wanted.num_samples);
     for (const int32_t token : response->token_ids())
-      ASSERT_TRUE(token >= -1 && token < request->logits.shape.vocab);
+      ASSERT_TRUE(token >= -1 && token < batch.logits.width);
   }
   EXPECT_GT(sampled, fuzz::Rounds() / 5);
 }

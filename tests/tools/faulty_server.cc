@@ -19,22 +19,23 @@ class FaultyLane final : public Lane {
  public:
   FaultyLane(std::unique_ptr<Lane> lane, bool on_gpu) : lane_(std::move(lane)), on_gpu_(on_gpu) {}
 
-  absl::Status Start(int slot, const Batch& batch) override {
-    if (++batches <= absl::GetFlag(FLAGS_fault_after)) return lane_->Start(slot, batch);
+  absl::Status Start(int slot, const Shipment& shipment) override {
+    if (++batches <= absl::GetFlag(FLAGS_fault_after)) return lane_->Start(slot, shipment);
     if (absl::GetFlag(FLAGS_fault) == "stall") {
       stalled_ = true;
       return absl::OkStatus();
     }
     if (!on_gpu_) return absl::InternalError("an injected fault");
     // The kernel's own illegal access, which leaves the context dead.
-    const_cast<Task&>(batch.tasks.back()).row.data = nullptr;
-    return lane_->Start(slot, batch);
+    Batch broken = shipment.batches.front();
+    broken.logits.data = nullptr;
+    return lane_->Start(slot, {shipment.front_bytes, {}, {&broken, 1}});
   }
 
   absl::StatusOr<bool> Finished(int slot) override {
     return stalled_ ? false : lane_->Finished(slot);
   }
-  SlotMemory Memory(int slot) override { return lane_->Memory(slot); }
+  StagingMemory Memory(int slot) override { return lane_->Memory(slot); }
   BatchTimes Times(int slot) override { return lane_->Times(slot); }
 
  private:

@@ -1,0 +1,205 @@
+#include "kernels/batch/staging.h"
+
+#include <algorithm>
+#include <cstring>
+#include <unordered_map>
+#include <utility>
+
+#include "absl/strings/cord.h"
+#include "kernels/batch/control_table.h"
+
+namespace tokendraw {
+namespace {
+
+// To the kernels' widest load.
+size_t Aligned(size_t bytes) { return CeilDiv<size_t>(bytes, 16) * 16; }
+
+// A Staging that only measures has no memory to point into, but its columns must not look absent.
+std::byte* At(std::byte* memory, size_t offset) {
+  alignas(16) static std::byte nowhere;
+  return memory ? memory + offset : &nowhere;
+}
+
+// A history that no penalty reads needs neither staging nor a table.
+void DropIdleHistories(Batch& batch) {
+  if (batch.params[TD_PARAM_INDEX(repetition_penalty)]) return;
+  const Penalties penalties = Penalties::Of(batch.common);
+  if (!penalties.ReadPrompt()) batch.controls.prompt_token_ids = batch.controls.prompt_mask = {};
+  if (penalties.ReadOutput() || batch.params[TD_PARAM_INDEX(frequency_penalty)] ||
+      batch.params[TD_PARAM_INDEX(presence_penalty)]) {
+    return;
+  }
+  batch.controls.output_token_ids = batch.controls.output_token_counts = {};
+}
+
+}  // namespace
+
+size_t Staging::TakeFront(size_t bytes) { return std::exchange(front_, front_ + Aligned(bytes)); }
+
+size_t Staging::TakeBack(size_t bytes) {
+  return memory_.bytes / 16 * 16 - (back_ += Aligned(bytes));
+}
+
+const void* Staging::Append(const void* data, size_t bytes) {
+  const size_t offset = TakeFront(bytes);
+  if (memory_.host && bytes > 0) std::memcpy(memory_.host + offset, data, bytes);
+  return At(memory_.device, offset);
+}
+
+const OutputRef* Staging::AppendOutputs(std::span<const Batch> batches) {
+  const auto* placed = static_cast<const Batch*>(Append(batches.data(), batches.size_bytes()));
+  std::vector<OutputRef> outputs;
+  for (const Batch& batch : batches) {
+    for (int64_t i = 0; i < batch.outputs; ++i) outputs.push_back({placed, i});
+    ++placed;
+  }
+  return static_cast<const OutputRef*>(Append(outputs.data(), outputs.size() * sizeof(OutputRef)));
+}
+
+Column Staging::StageColumn(Column column, int64_t first, int64_t count) {
+  if (!column) return column;
+  column.data = column.Address(first);
+  if (column.place == Place::kDevice || !options_.gpu) return column;
+  const int64_t entries = column.each ? count : 1;
+  const size_t element = ElementBytes(column.dtype);
+  const size_t entry_bytes = column.ragged ? sizeof(Extent) : column.width * element;
+  const size_t offset = TakeFront(entries * entry_bytes);
+  for (int64_t i = 0; (memory_.host || column.ragged) && i < entries; ++i) {
+    const View list = column[i];
+    const Extent extent{column.ragged ? Append(list.data, list.size * element) : nullptr,
+                        static_cast<size_t>(list.size)};
+    if (!memory_.host) continue;
+    std::memcpy(memory_.host + offset + i * entry_bytes, column.ragged ? &extent : list.data,
+                entry_bytes);
+  }
+  column.data = At(memory_.device, offset);
+  column.stride = static_cast<int64_t>(entry_bytes);
+  column.place = Place::kDevice;
+  return column;
+}
+
+void Staging::CopyRows(const Batch& batch, int64_t first, int64_t count, size_t offset) {
+  const Column& logits = batch.logits;
+  const size_t bytes = batch.RowBytes();
+  if (!memory_.host) return;
+  if (logits.place == Place::kPinned && options_.gpu) {
+    // Rows without padding go as one, and a stride past 2 GiB is more than a copy takes.
+    const int64_t rows = logits.stride > INT32_MAX ? 1 : count;
+    for (int64_t row = 0; row < count; row += rows) {
+      const bool flat = rows == 1 || std::cmp_equal(logits.stride, bytes);
+      copies_.emplace_back(logits.Address(first + row), memory_.device + offset + row * bytes,
+                           flat ? 1 : rows, flat ? rows * bytes : bytes,
+                           flat ? rows * bytes : logits.stride);
+    }
+    return;
+  }
+  std::byte* out = memory_.host + offset;
+  for (int64_t row = first; row < first + count; ++row) {
+    if (logits.place != Place::kCord) {
+      out = std::copy_n(logits.Address(row), bytes, out);
+      continue;
+    }
+    const absl::Cord cord =
+        static_cast<const absl::Cord*>(logits.data)->Subcord(row * logits.stride, bytes);
+    for (const std::string_view chunk : cord.Chunks()) {
+      out = std::ranges::copy(std::as_bytes(std::span(chunk)), out).out;
+    }
+  }
+}
+
+void Staging::StageLogits(const Batch& batch, int64_t first, Batch& staged) {
+  if (batch.logits.place == Place::kDevice) {
+    if (!batch.indices) staged.logits.data = batch.logits.Address(first);
+    return;
+  }
+  // With indices, each row in use is copied once, and the indices are renumbered.
+  std::unordered_map<int64_t, int32_t> new_row;
+  std::vector<int32_t> indices;
+  for (int64_t i = 0; batch.indices && i < staged.outputs; ++i) {
+    const int64_t row = batch.indices[first + i][0].Integer();
+    indices.push_back(new_row.try_emplace(row, new_row.size()).first->second);
+  }
+  staged.rows = batch.indices ? std::ssize(new_row) : staged.outputs;
+  const size_t bytes = staged.rows * batch.RowBytes();
+  const bool direct = batch.logits.place == Place::kPinned && options_.gpu;
+  const size_t offset = direct ? TakeBack(bytes) : TakeFront(bytes);
+  staged.logits = Column::Dense(At(memory_.device, offset), batch.logits.dtype, Place::kDevice,
+                                batch.logits.width);
+  if (!batch.indices) return CopyRows(batch, first, staged.rows, offset);
+  for (const auto& [row, place] : new_row)
+    CopyRows(batch, row, 1, offset + place * batch.RowBytes());
+  staged.indices =
+      Column::Dense(Append(indices.data(), 4 * indices.size()), Dtype::kI32, Place::kDevice);
+}
+
+Column Staging::ReserveTables(const Batch& batch, int64_t first, int64_t count) {
+  const auto& lists = batch.controls;
+  Column tables{.place = Place::kDevice};
+  bool any = false;
+  for (int i = 0; i < kNumControls; ++i) {
+    any |= lists[i] && lists[i].width > 0;
+    tables.each |= lists[i].each;
+    tables.ragged |= lists[i].each && lists[i].ragged && !batch.slots;
+  }
+  if (!any || !options_.gpu) return {};
+  // Which histories a table holds depends on the penalties.
+  for (int i = TD_PARAM_INDEX(repetition_penalty); i <= TD_PARAM_INDEX(presence_penalty); ++i) {
+    tables.each |= batch.params[i].each;
+  }
+  const auto bytes_of = [&](int64_t output) {
+    const auto size = [&](const Column& list) -> int64_t {
+      return !list ? 0 : tables.ragged ? list[output].size : list.width;
+    };
+    const int64_t ids = size(lists.logit_bias_ids) + size(lists.prompt_token_ids) +
+                        size(lists.output_token_ids) + size(lists.output_token_counts) +
+                        32 * size(lists.prompt_mask);
+    return ControlTable::EditsOffset(batch.logits.width) +
+           std::min<int64_t>(ids, batch.logits.width) * sizeof(Edit);
+  };
+  tables.stride = static_cast<int64_t>(tables.ragged ? sizeof(Extent) : Aligned(bytes_of(first)));
+  if (!tables.ragged) {
+    tables.data = At(memory_.device, TakeBack(tables.stride * (tables.each ? count : 1)));
+    return tables;
+  }
+  std::vector<Extent> rooms(count);
+  for (int64_t i = 0; i < count; ++i)
+    rooms[i] = {At(memory_.device, TakeBack(bytes_of(first + i)))};
+  tables.data = Append(rooms.data(), count * sizeof(Extent));
+  return tables;
+}
+
+Batch Staging::Stage(const Batch& batch, int64_t first, int64_t count) {
+  Batch staged = batch;
+  staged.outputs = count;
+  staged.first_position += static_cast<int32_t>(first);
+  DropIdleHistories(staged);
+  staged.tables = ReserveTables(staged, first, count);
+  staged.adjusted = staged.tables || staged.mask;
+  ForEachColumn(staged, [&](const char*, Column& column, Role role) {
+    const bool by_slot = batch.slots && (role == Role::kParam || role == Role::kControl);
+    column = StageColumn(column, by_slot ? 0 : first, by_slot ? batch.num_slots : count);
+  });
+  StageLogits(batch, first, staged);
+
+  // A GPU writes these straight to the host.
+  const Results shapes = batch.Shapes();
+  for (int i = 0; options_.makes_results && i < kNumResults; ++i) {
+    if (shapes[i].size == 0) continue;
+    staged.results[i] = Column::Dense(At(memory_.host, TakeBack(4 * count * shapes[i].size)),
+                                      shapes[i].dtype, Place::kDevice, shapes[i].size);
+  }
+  return staged;
+}
+
+size_t Staging::BytesPerOutput(Options options, Batch batch) {
+  // Every list is taken to be as long as the longest. The one more Extent is a table's.
+  size_t extents = sizeof(Extent);
+  ForEachColumn(batch, [&](const char*, Column& column, Role) {
+    if (std::exchange(column.ragged, false)) extents += sizeof(Extent);
+  });
+  Staging measured(options);
+  measured.Stage(batch, 0, 1);
+  return measured.bytes() + extents;
+}
+
+}  // namespace tokendraw

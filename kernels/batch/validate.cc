@@ -1,0 +1,151 @@
+#include "kernels/batch/validate.h"
+
+#include "kernels/contract/adjust.h"
+
+namespace tokendraw {
+namespace {
+
+// A misaligned access would end a caller's CUDA context.
+absl::Status ValidateAlignment(std::string_view name, const Column& column) {
+  const int alignment = column.ragged ? alignof(Extent) : ElementBytes(column.dtype);
+  const uintptr_t bits = reinterpret_cast<uintptr_t>(column.data) | column.stride;
+  if ((bits & (alignment - 1)) == 0) return absl::OkStatus();
+  return BadField(name, "misaligned", "a multiple of ", alignment);
+}
+
+// Every id is in [0, size), or padding if the list may have any.
+absl::Status ValidateIds(std::string_view name, const View& ids, int64_t size, bool padded) {
+  for (int32_t i = 0; i < ids.size; ++i) {
+    const int64_t id = ids[i].Integer();
+    if (id >= (padded ? -1 : 0) && id < size) continue;
+    return ValidateRange(absl::StrCat(name, "[", i, "]"), id, 0, size - 1);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateIndex(std::string_view name, const Column& index, int64_t outputs,
+                           int64_t size) {
+  for (int64_t i = 0; index && index.place == Place::kHost && i < outputs; ++i) {
+    if (LookUp(index, i, size).valid) continue;
+    return ValidateRange(absl::StrCat(name, "[", i, "]"), index[i][0].Integer(), 0, size - 1);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateParams(const Params& params, bool probabilities) {
+#define TD_ALLOWED(name, type, preset, least, most, allowed) allowed,
+  static constexpr const char* kAllowed[] = {TD_PARAMS(TD_ALLOWED)};
+  const int bad = FindBadParam(params, probabilities);
+  if (bad < 0) return absl::OkStatus();
+  const Element value = GetParam(params, bad);
+  return IsRealParam(bad) ? BadField(kParamNames[bad], value.Real(), kAllowed[bad])
+                          : BadField(kParamNames[bad], value.Integer(), kAllowed[bad]);
+}
+
+absl::Status ValidateControls(const Controls& lists, int32_t vocab, bool probabilities) {
+  for (int i = 0; i < kNumControls; ++i) {
+    if (!lists[i] && lists[i].size > 0) return BadField(kControlNames[i], "NULL", "set");
+  }
+  const View& biased = lists.logit_bias_ids;
+  for (int32_t i = 0; i < biased.size; ++i) {
+    const int64_t id = biased[i].Integer();
+    if (biased.padded && id == -1) continue;
+    if (probabilities) {
+      return BadField("logit_bias", "set", "empty for probabilities; use banned_token_ids");
+    }
+    TD_RETURN_IF_ERROR(ValidateRange("logit_bias key", id, 0, vocab - 1));
+    const auto bias =
+        static_cast<float>(lists.logit_bias_values ? lists.logit_bias_values[i].Real() : 0);
+    if (bias < kInfinity) continue;
+    return BadField(absl::StrCat("logit_bias[", id, "]"), bias, "finite or -inf");
+  }
+  const View& allowed = lists.allowed_token_ids;
+  const View& banned = lists.banned_token_ids;
+  TD_RETURN_IF_ERROR(ValidateIds("allowed_token_ids", allowed, vocab, allowed.padded));
+  return ValidateIds("banned_token_ids", banned, vocab, banned.padded);
+}
+
+// The parameters and controls that the host can read, of the slots that are in use.
+absl::Status ValidateSlots(const Batch& batch) {
+  const bool slots_known = batch.slots.place == Place::kHost;
+  bool varied = false;
+  // An entry that all outputs share is checked with the first.
+  const auto readable = [&](const Column& column, int64_t output) {
+    if (!column || column.place != Place::kHost) return false;
+    varied |= column.each && slots_known;
+    return column.each ? slots_known : output == 0;
+  };
+  for (int64_t output = 0; output < (varied ? batch.outputs : 1); ++output) {
+    const int64_t slot = slots_known ? LookUp(batch.slots, output, batch.num_slots).entry : 0;
+    Params params = batch.common;
+    Controls lists;
+    for (int i = 0; i < kNumParams; ++i) {
+      if (readable(batch.params[i], output)) SetParam(params, i, ParamOf(batch, slot, i));
+    }
+    for (int i = 0; i < kNumControls; ++i) {
+      if (readable(batch.controls[i], output)) lists[i] = batch.controls[i][slot];
+    }
+    absl::Status status = ValidateParams(params, batch.probabilities);
+    status.Update(ValidateControls(lists, batch.logits.width, batch.probabilities));
+    if (!status.ok()) return Prefixed(absl::StrCat("params[", slot, "]."), status);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateWanted(const Batch& batch) {
+  const Wanted& wanted = batch.wanted;
+  const int32_t vocab = batch.logits.width;
+  const Column& requested = batch.logprob_token_ids;
+  const bool scores = batch.results.sampled_logprobs || batch.results.ranks || wanted.top_n > 0 ||
+                      requested.width > 0;
+  TD_RETURN_IF_ERROR(ValidateRange("num_samples", wanted.num_samples, 1, kMaxSamples));
+  TD_RETURN_IF_ERROR(ValidateRange("max_kept", wanted.max_kept, 0, INT32_MAX));
+  TD_RETURN_IF_ERROR(ValidateRange("top_n", wanted.top_n, 0, vocab));
+  TD_RETURN_IF_ERROR(ValidateRange("output.logprobs.kind",
+                                   static_cast<int64_t>(wanted.logprob_kind), scores,
+                                   static_cast<int64_t>(LogprobKind::kDrawn)));
+  TD_RETURN_IF_ERROR(
+      ValidateRange("the number of output.logprobs.token_ids", requested.width, 0, kMaxVocab));
+  if (requested.place != Place::kHost) return absl::OkStatus();
+  return ValidateIds("output.logprobs.token_ids", requested[0], vocab, false);
+}
+
+}  // namespace
+
+absl::Status DescribeLogits(const void* data, Place place, const LogitsShape& shape, Batch& batch) {
+  TD_RETURN_IF_ERROR(ValidateRange("logits.dtype", shape.dtype, 1, static_cast<int>(Dtype::kBf16)));
+  TD_RETURN_IF_ERROR(ValidateRange("logits.vocab", shape.vocab, 1, kMaxVocab));
+  TD_RETURN_IF_ERROR(ValidateRange("logits.rows", shape.rows, 1, INT32_MAX));
+  const uint64_t stride = shape.row_stride == 0 ? shape.vocab : shape.row_stride;
+  TD_RETURN_IF_ERROR(ValidateRange("logits.row_stride", stride, shape.vocab, int64_t{1} << 40));
+  const auto dtype = static_cast<Dtype>(shape.dtype);
+  batch.logits = Column::Dense(data, dtype, place, static_cast<int32_t>(shape.vocab));
+  batch.logits.stride = static_cast<int64_t>(stride) * ElementBytes(dtype);
+  batch.outputs = batch.rows = shape.rows;
+  return absl::OkStatus();
+}
+
+absl::Status ValidateOneOrEach(std::string_view field, int64_t count, int64_t outputs) {
+  if (count == 1 || count == outputs) return absl::OkStatus();
+  return BadField(field, count, "1 or the number of outputs, ", outputs);
+}
+
+absl::Status Validate(const Batch& batch, int64_t max_outputs) {
+  if (!batch.logits) return BadField("logits", "NULL", "set");
+  absl::Status status = ValidateAlignment("logits", batch.logits);
+  ForEachColumn(batch, [&](const char* name, const Column& column, Role role) {
+    if (column) status.Update(ValidateAlignment(name, column));
+    if (column && role == Role::kControl && column.width > kMaxHistory) {
+      status.Update(BadField(absl::StrCat("the size of ", name), column.width, "below 2^29"));
+    }
+  });
+  TD_RETURN_IF_ERROR(status);
+  TD_RETURN_IF_ERROR(ValidateRange(batch.indices ? "the number of indices" : "logits.rows",
+                                   batch.outputs, 1, max_outputs));
+  TD_RETURN_IF_ERROR(ValidateIndex("indices", batch.indices, batch.outputs, batch.rows));
+  TD_RETURN_IF_ERROR(ValidateIndex("slots", batch.slots, batch.outputs, batch.num_slots));
+  TD_RETURN_IF_ERROR(ValidateSlots(batch));
+  return ValidateWanted(batch);
+}
+
+}  // namespace tokendraw

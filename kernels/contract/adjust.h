@@ -1,0 +1,146 @@
+// From a stored element to the value that the filters see.
+#ifndef KERNELS_CONTRACT_ADJUST_H_
+#define KERNELS_CONTRACT_ADJUST_H_
+
+#include "kernels/contract/arithmetic.h"
+#include "kernels/contract/task.h"
+
+namespace tokendraw {
+
+// The longest list, and the greatest count. Two such add up without reaching Edit's flags.
+inline constexpr int32_t kMaxHistory = (1 << 29) - 1;
+
+TD_SHARED float ReadElement(const Row& row, int32_t id) {
+  if (row.dtype == Dtype::kF32) return static_cast<const float*>(row.data)[id];
+  const uint16_t bits = static_cast<const uint16_t*>(row.data)[id];
+  return row.dtype == Dtype::kBf16 ? WidenBf16(bits) : WidenF16(bits);
+}
+
+// 0 acts as -inf, and what is no probability becomes +inf so that the row's maximum shows it.
+TD_SHARED float FromProbability(float probability) {
+  if (probability == 0) return -kInfinity;
+  return probability < 0 ? kInfinity : probability;
+}
+
+TD_SHARED float RawValue(const Row& row, int32_t id) {
+  const float element = ReadElement(row, id);
+  return row.probabilities ? FromProbability(element) : element;
+}
+
+// Raw log-probabilities see what a mask hid from the row's checks; there it counts as -inf.
+TD_SHARED float WithoutFaults(float value, bool probabilities) {
+  return value != value || (probabilities && value == kInfinity) ? -kInfinity : value;
+}
+
+// What the bias and the histories say about one token.
+struct Edit {
+  static constexpr uint32_t kSeen = 1U << 31;  // in the prompt or the output
+  static constexpr uint32_t kBiased = 1U << 30;
+  static constexpr uint32_t kCount = kBiased - 1;  // in the output
+
+  float bias;
+  uint32_t history;
+};
+
+struct Penalties {
+  float repetition;
+  float frequency;
+  float presence;
+
+  TD_SHARED static Penalties Of(const Params& params) {
+    return {static_cast<float>(params.repetition_penalty),
+            static_cast<float>(params.frequency_penalty),
+            static_cast<float>(params.presence_penalty)};
+  }
+
+  // Engines send their histories with every step, also while no penalty is on.
+  TD_SHARED bool ReadPrompt() const { return repetition != 1; }
+  TD_SHARED bool ReadOutput() const { return ReadPrompt() || frequency != 0 || presence != 0; }
+};
+
+TD_SHARED float ApplyEdit(float logit, const Edit& edit, const Penalties& penalties) {
+  logit += edit.bias;
+  if (edit.history & Edit::kSeen) {
+    logit = logit > 0 ? logit / penalties.repetition : logit * penalties.repetition;
+  }
+  if (const uint32_t count = edit.history & Edit::kCount; count > 0) {
+    logit -= penalties.frequency * static_cast<float>(count);
+    logit -= penalties.presence;
+  }
+  return edit.bias == -kInfinity ? -kInfinity : logit;
+}
+
+TD_SHARED uint32_t MaskWord(const View& mask, int32_t word) {
+  if (!mask) return ~0U;
+  return word < mask.size ? mask.As<uint32_t>()[word] : 0;
+}
+
+// Reads a task's lists, for the CPU and for the GPU's table builder. Threads share the work when
+// each takes every `step`th element from its own `first`.
+struct ListReader {
+  const Task& task;
+  int first = 0;
+  int step = 1;
+
+  // Calls visit(position, value), with several loads under way at a time.
+  template <typename Visit>
+  TD_SHARED void ForEach(const View& list, int32_t size, Visit visit) const {
+    constexpr int kAhead = 8;
+    for (int32_t start = first; start < size; start += kAhead * step) {
+      Element loaded[kAhead] = {};
+      for (int i = 0; i < kAhead; ++i) {
+        if (start + i * step < size) loaded[i] = list[start + i * step];
+      }
+      for (int i = 0; i < kAhead; ++i) {
+        if (start + i * step < size) visit(start + i * step, loaded[i].Integer());
+      }
+    }
+  }
+
+  // Calls visit(position, id) for the ids in the vocabulary. False if any other is not padding.
+  template <typename Visit>
+  TD_SHARED bool ForEachId(const View& list, Visit visit) const {
+    bool valid = true;
+    ForEach(list, list.size, [&](int32_t position, int64_t id) {
+      if (id >= 0 && id < task.row.vocab) return visit(position, static_cast<int32_t>(id));
+      valid &= list.padded && id == -1;
+    });
+    return valid;
+  }
+
+  // Calls visit(id, part) for each part of a token's edit: a bias, or a history with kSeen set and
+  // a count to add. False if a value is bad. Histories may hold ids outside the vocabulary.
+  template <typename Visit>
+  TD_SHARED bool ForEachEdit(Visit visit) const {
+    const Controls& lists = task.controls;
+    const int32_t vocab = task.row.vocab;
+    bool valid = true;
+    const bool ids_valid = ForEachId(lists.logit_bias_ids, [&](int32_t position, int32_t id) {
+      const auto bias = static_cast<float>(lists.logit_bias_values[position].Real());
+      valid &= bias < kInfinity && !task.row.probabilities;
+      visit(id, Edit{bias, Edit::kBiased});
+    });
+    if (Penalties::Of(task.params).ReadPrompt()) {
+      ForEachId(lists.prompt_token_ids, [&](int32_t, int32_t id) { visit(id, {0, Edit::kSeen}); });
+      ForEach(lists.prompt_mask, lists.prompt_mask.size, [&](int64_t word, uint32_t bits) {
+        for (int64_t id = 32 * word; bits != 0 && id < vocab; ++id, bits >>= 1) {
+          if (bits & 1) visit(static_cast<int32_t>(id), {0, Edit::kSeen});
+        }
+      });
+    }
+    if (Penalties::Of(task.params).ReadOutput()) {
+      ForEachId(lists.output_token_ids,
+                [&](int32_t, int32_t id) { visit(id, {0, Edit::kSeen + 1}); });
+      const View& counts = lists.output_token_counts;
+      ForEach(counts, counts.size < vocab ? counts.size : vocab, [&](int32_t id, int64_t count) {
+        valid &= count >= 0 && count <= kMaxHistory;
+        if (count > 0) visit(id, {0, Edit::kSeen | static_cast<uint32_t>(count & kMaxHistory)});
+      });
+    }
+    return valid && ids_valid;
+  }
+};
+
+}  // namespace tokendraw
+
+#endif  // KERNELS_CONTRACT_ADJUST_H_

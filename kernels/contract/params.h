@@ -1,0 +1,84 @@
+// The table of an output's parameters. A line here gives a parameter its field in Params, its
+// column in a Batch, its check with the message, its staging, its name in the C ABI and in Python,
+// and the reading of the field of that name from sampler.proto.
+#ifndef KERNELS_CONTRACT_PARAMS_H_
+#define KERNELS_CONTRACT_PARAMS_H_
+
+#include <cfloat>
+#include <type_traits>
+
+#include "kernels/contract/types.h"
+
+namespace tokendraw {
+
+// The numbers are those of sampler.proto and tokendraw.h.
+enum class FilterOrder : int64_t { kDefault, kTopKFirst, kJoint, kMinPFirst, kTemperatureLast };
+
+// X(name, type, default, least, most, what an error says is allowed). Every type has 8 bytes.
+// clang-format off
+#define TD_PARAMS(X)                                                                               \
+  X(temperature, double, 1, 0, DBL_MAX, "finite and at least 0; for probabilities, 0 or 1")        \
+  X(top_p, double, 1, 0, 1, "in [0, 1]")                                                           \
+  X(min_p, double, 0, 0, 1, "in [0, 1]")                                                           \
+  X(top_k, int64_t, 0, -1, INT64_MAX, "positive, or 0 or -1 for off")                              \
+  X(seed, uint64_t, 0, 0, UINT64_MAX, "64 bits")                                                   \
+  X(offset, uint64_t, 0, 0, UINT64_MAX, "64 bits")                                                 \
+  X(stream, int64_t, 0, 0, UINT32_MAX, "in [0, 4294967295]")                                       \
+  X(filter_order, FilterOrder, 0, 0, 4, "in [0, 4]")                                               \
+  X(repetition_penalty, double, 1, 0x1p-149, FLT_MAX, "finite and above 0; for probabilities, 1")  \
+  X(frequency_penalty, double, 0, -FLT_MAX, FLT_MAX, "finite; for probabilities, 0")               \
+  X(presence_penalty, double, 0, -FLT_MAX, FLT_MAX, "finite; for probabilities, 0")
+// clang-format on
+
+#define TD_NAME(name, ...) #name,
+#define TD_MEMBER(name, ...) T name{};
+
+struct Params {
+#define TD_FIELD(name, type, preset, ...) type name = static_cast<type>(preset);
+  TD_PARAMS(TD_FIELD)
+#undef TD_FIELD
+};
+
+inline constexpr const char* kParamNames[] = {TD_PARAMS(TD_NAME)};
+inline constexpr int kNumParams = sizeof(Params) / sizeof(uint64_t);
+#define TD_PARAM_INDEX(name) static_cast<int>(offsetof(::tokendraw::Params, name) / 8)
+
+TD_SHARED constexpr bool IsRealParam(int index) {
+#define TD_BIT(name, type, ...) | uint64_t{std::is_same_v<type, double>} << TD_PARAM_INDEX(name)
+  return (0 TD_PARAMS(TD_BIT)) >> index & 1;
+#undef TD_BIT
+}
+
+// The parameters by their place in the table, as an array of words.
+using ParamWord [[gnu::may_alias]] = uint64_t;
+
+TD_SHARED Element GetParam(const Params& params, int index) {
+  return {reinterpret_cast<const ParamWord*>(&params)[index],
+          IsRealParam(index) ? Dtype::kF64 : Dtype::kI64};
+}
+
+TD_SHARED void SetParam(Params& params, int index, Element value) {
+  reinterpret_cast<ParamWord*>(&params)[index] =
+      IsRealParam(index) ? std::bit_cast<uint64_t>(value.Real()) : value.Integer();
+}
+
+// The index of a parameter that is out of range, or -1.
+TD_SHARED int FindBadParam(const Params& params, bool probabilities) {
+  int bad = -1;
+  const auto within = []<typename T>(T value, T least, T most) {
+    return value >= least && value <= most;
+  };
+#define TD_CHECK(name, type, preset, least, most, allowed) \
+  if (!within(params.name, type(least), type(most))) bad = TD_PARAM_INDEX(name);
+  TD_PARAMS(TD_CHECK)
+#undef TD_CHECK
+  if (!probabilities) return bad;
+  if (params.temperature != 0 && params.temperature != 1) return TD_PARAM_INDEX(temperature);
+  if (params.repetition_penalty != 1) return TD_PARAM_INDEX(repetition_penalty);
+  if (params.frequency_penalty != 0) return TD_PARAM_INDEX(frequency_penalty);
+  return params.presence_penalty != 0 ? TD_PARAM_INDEX(presence_penalty) : bad;
+}
+
+}  // namespace tokendraw
+
+#endif  // KERNELS_CONTRACT_PARAMS_H_

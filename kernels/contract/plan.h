@@ -1,0 +1,72 @@
+// An output's parameters, narrowed once to the numbers that the filters and the draw use.
+#ifndef KERNELS_CONTRACT_PLAN_H_
+#define KERNELS_CONTRACT_PLAN_H_
+
+#include <cstdint>
+
+#include "kernels/contract/arithmetic.h"
+#include "kernels/contract/task.h"
+
+namespace tokendraw {
+
+// A value that equals a limit up to rounding counts as having reached it.
+inline constexpr double kSlack = 1 - 0x1p-20;
+
+struct Plan {
+  uint64_t top_p_fraction;
+  double min_p_term;  // added to the largest logit, or multiplied by the largest probability
+  float filter_scale;
+  float draw_scale;
+  int32_t top_k;  // 0 is off
+  FilterOrder order;
+  bool greedy;
+  bool top_p;
+  bool min_p;
+  bool probabilities;
+
+  // The least value that min-p keeps; never -inf.
+  TD_SHARED float MinPCutoff(float max) const {
+    if (!min_p) return kLowest;
+    const double limit = probabilities ? max * min_p_term : max + min_p_term;
+    if (!(limit > kLowest)) return kLowest;
+    const auto nearest = static_cast<float>(limit);
+    return nearest < limit ? FromKey(ToKey(nearest) + 1) : nearest;
+  }
+
+  // Top-p keeps the fewest values, from the top, that weigh this much.
+  TD_SHARED uint64_t TopPLimit(uint64_t total) const {
+    const uint64_t limit = Portion(top_p_fraction, total);
+    return limit > 0 ? limit : 1;
+  }
+};
+
+TD_SHARED Plan MakePlan(const Params& params, int32_t vocab, bool probabilities) {
+  Plan plan{};
+  plan.probabilities = probabilities;
+  plan.greedy = params.temperature == 0;
+  if (plan.greedy) return plan;
+  plan.order = params.filter_order;
+  const bool last = plan.order == FilterOrder::kTemperatureLast;
+  plan.draw_scale = WeightScale(params.temperature);
+  plan.filter_scale = last ? WeightScale(1) : plan.draw_scale;
+  plan.top_k = params.top_k > 0 && params.top_k < vocab ? static_cast<int32_t>(params.top_k) : 0;
+  plan.top_p = params.top_p < 1;
+  plan.top_p_fraction = static_cast<uint64_t>(params.top_p * kSlack * 0x1p64);
+  plan.min_p = params.min_p > 0;
+  if (plan.min_p) {
+    const double ratio = params.min_p * kSlack;
+    plan.min_p_term = probabilities ? ratio : (last ? 1 : params.temperature) * Log(ratio);
+  }
+  return plan;
+}
+
+// Why a row fails, from its NaN-propagating maximum after the controls.
+TD_SHARED Reason CheckMax(float max, bool probabilities) {
+  if (max != max) return Reason::kNanLogits;
+  if (probabilities && max == kInfinity) return Reason::kInvalidProbability;
+  return max == -kInfinity ? Reason::kNoCandidates : Reason::kNone;
+}
+
+}  // namespace tokendraw
+
+#endif  // KERNELS_CONTRACT_PLAN_H_

@@ -1,0 +1,75 @@
+#include "kernels/cpu/row_reader.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "kernels/cpu/passes.h"
+
+namespace tokendraw::cpu {
+
+std::span<float> RowReader::Widen(const Row& row) {
+  values_.resize(std::max<size_t>(values_.size(), row.vocab));
+  const auto values = std::span(values_).first(row.vocab);
+  cpu::Widen(row, values.data());
+  if (row.probabilities) std::ranges::transform(values, values.begin(), FromProbability);
+  return values;
+}
+
+bool RowReader::ApplyEdits(const Task& task, std::span<float> values) {
+  edits_.resize(std::max(edits_.size(), values.size()));
+  edited_.clear();
+  bool biased_twice = false;
+  const bool valid = ListReader{task}.ForEachEdit([&](int32_t id, const Edit& part) {
+    Edit& edit = edits_[id];
+    if (edit.history == 0) edited_.push_back(id);
+    biased_twice |= (edit.history & part.history & Edit::kBiased) != 0;
+    edit.bias += part.bias;
+    edit.history = (edit.history | (part.history & ~Edit::kCount)) + (part.history & Edit::kCount);
+  });
+  const Penalties penalties = Penalties::Of(task.params);
+  for (const int32_t id : edited_) {
+    values[id] = ApplyEdit(values[id], std::exchange(edits_[id], {}), penalties);
+  }
+  return valid && !biased_twice;
+}
+
+bool RowReader::ApplyMasks(const Task& task, std::span<float> values) {
+  const ListReader lists{task};
+  allowed_.clear();
+  const size_t words = CeilDiv<size_t>(values.size(), 32);
+  const bool valid = lists.ForEachId(task.controls.allowed_token_ids, [&](int32_t, int32_t id) {
+    allowed_.resize(words);
+    allowed_[id / 32] |= 1U << id % 32;
+  });
+  for (size_t word = 0; word < words && (task.mask || !allowed_.empty()); ++word) {
+    const uint32_t allowed = MaskWord(task.mask, word) & (allowed_.empty() ? ~0U : allowed_[word]);
+    for (uint32_t bits = ~allowed; bits != 0; bits &= bits - 1) {
+      const size_t id = 32 * word + std::countr_zero(bits);
+      if (id < values.size()) values[id] = -kInfinity;
+    }
+  }
+  return lists.ForEachId(task.controls.banned_token_ids, [&](int32_t, int32_t id) {
+    values[id] = -kInfinity;
+  }) && valid;
+}
+
+std::optional<std::span<const float>> RowReader::ReadAdjusted(const Task& task) {
+  const Row& row = task.row;
+  adjusted_ = static_cast<bool>(task.mask);
+  for (int i = 0; i < kNumControls; ++i) adjusted_ |= task.controls[i].size > 0;
+  if (row.dtype == Dtype::kF32 && !row.probabilities && !adjusted_) {
+    return std::span(static_cast<const float*>(row.data), row.vocab);
+  }
+  const std::span<float> values = Widen(row);
+  if (adjusted_ && !(ApplyEdits(task, values) && ApplyMasks(task, values))) return std::nullopt;
+  return values;
+}
+
+std::span<const float> RowReader::ReadRaw(const Row& row) {
+  const std::span<float> values = Widen(row);
+  for (float& value : values) value = WithoutFaults(value, row.probabilities);
+  return values;
+}
+
+}  // namespace tokendraw::cpu

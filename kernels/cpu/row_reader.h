@@ -1,0 +1,37 @@
+// Gives the CPU sampler a row as fp32 values, with its controls applied in time linear in the
+// lists. It keeps its buffers from row to row, and a result lasts until the next read.
+#ifndef KERNELS_CPU_ROW_READER_H_
+#define KERNELS_CPU_ROW_READER_H_
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "kernels/contract/adjust.h"
+
+namespace tokendraw::cpu {
+
+class RowReader {
+ public:
+  // Nothing if a list holds a bad value.
+  std::optional<std::span<const float>> ReadAdjusted(const Task& task);
+  // Whether that row had controls or a mask.
+  bool adjusted() const { return adjusted_; }
+  // Without them, and without the faults that they hid.
+  std::span<const float> ReadRaw(const Row& row);
+
+ private:
+  std::span<float> Widen(const Row& row);
+  bool ApplyEdits(const Task& task, std::span<float> values);
+  bool ApplyMasks(const Task& task, std::span<float> values);
+
+  bool adjusted_ = false;
+  std::vector<float> values_;
+  std::vector<Edit> edits_;  // by token; all zero between rows
+  std::vector<int32_t> edited_;
+  std::vector<uint32_t> allowed_;
+};
+
+}  // namespace tokendraw::cpu
+
+#endif  // KERNELS_CPU_ROW_READER_H_

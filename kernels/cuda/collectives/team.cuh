@@ -1,0 +1,170 @@
+// A team: the 1 to 16 blocks that share a row. They can do two things together.
+//
+// - Exchange small values, which is also the team's barrier.
+// - Expose parts of their shared memory, which their peers read after the next exchange.
+//
+// A cluster does both through distributed shared memory. A cooperative launch has none, so each
+// block keeps a mirror of its shared memory in global memory, and exposing writes there too.
+//
+// All threads of the team call every function here, and all get the same answer, so they always
+// branch alike.
+#ifndef KERNELS_CUDA_COLLECTIVES_TEAM_CUH_
+#define KERNELS_CUDA_COLLECTIVES_TEAM_CUH_
+
+#include <cooperative_groups.h>
+
+#include "kernels/cuda/collectives/cluster.cuh"
+
+namespace tokendraw::cuda {
+
+// Whatever a team exposes must follow this in shared memory, within kMirrorBytes of its start.
+struct TeamStorage {
+  Block block;
+  cluster::Inbox inboxes[2];  // used in turn, since a peer may be one exchange ahead
+  uint32_t exchanges;
+};
+
+// A block's place in its team.
+struct Seat {
+  int rank;
+  int size;            // a power of two
+  std::byte* mirrors;  // the team's own, or null
+};
+
+struct Nothing {
+  TD_DEVICE void operator()() const {}
+};
+
+struct Team : Seat {
+  TeamStorage& storage;
+
+  TD_DEVICE Block& block() const { return storage.block; }
+  TD_DEVICE int halvings() const { return 31 - __clz(size); }
+  TD_DEVICE bool Leads() const { return rank == 0 && ThreadId() == 0; }
+  TD_DEVICE bool clustered() const { return size > 1 && !mirrors; }
+
+  // Comes first: no block may send before its peers' inboxes are open. `meanwhile` touches no peer.
+  template <typename Meanwhile>
+  TD_DEVICE void Join(Meanwhile meanwhile) const {
+    if (ThreadId() == 0) storage.exchanges = 0;
+    if (mirrors) {
+      if (Leads()) *At(0, &storage.exchanges) = 0;
+      cooperative_groups::this_grid().sync();  // the count is 0 before any block adds to it
+    }
+    if (clustered() && ThreadId() == 0) cluster::Open(storage.inboxes);
+    Pass(meanwhile);
+  }
+
+  // Comes last: a block's shared memory must outlive its peers' reads. `last` touches no peer.
+  template <typename Last = Nothing>
+  TD_DEVICE void Leave(Last last = {}) const {
+    Pass(last);
+  }
+
+  // The team's barrier.
+  TD_DEVICE void Sync() const {
+    __syncthreads();  // the block's writes are done before its first warp vouches for them
+    if (size == 1) return;
+    if (WarpId() == 0) Trade(Sum());
+    __syncthreads();  // no warp goes on before the first has heard from every peer
+  }
+
+  // Where the block of that rank has exposed what this block has at `own`.
+  template <typename T>
+  TD_DEVICE T* At(int peer, T* own) const {
+    if (size == 1) return own;
+    if (!mirrors) return cluster::At(peer, own);
+    const auto offset = reinterpret_cast<const char*>(own) - reinterpret_cast<char*>(&storage);
+    return reinterpret_cast<T*>(mirrors + peer * kMirrorBytes + offset);
+  }
+
+  // Writes one value, for peers to read after the next exchange.
+  template <typename T>
+  TD_DEVICE void Expose(T* own, const T& value) const {
+    *own = value;
+    if (mirrors) *At(rank, own) = value;
+  }
+
+  // Likewise for an array that the block has already written. `count()` is read after that.
+  template <typename T, typename Count>
+  TD_DEVICE void ExposeAll(T* own, Count count) const {
+    if (!mirrors) return;
+    __syncthreads();  // the array is complete before it is copied
+    T* mirrored = At(rank, own);
+#pragma unroll 1
+    for (int i = ThreadId(); i < count(); i += kThreads) mirrored[i] = own[i];
+  }
+
+  // The first warp of each block computes of_block(), and then combine(values) with block r's
+  // value in lane r; every thread gets that result. In a team of several blocks the other warps
+  // run `meanwhile`. It must follow a __syncthreads, and together with that it is a Sync.
+  template <typename OfBlock, typename Combine, typename Meanwhile = Nothing>
+  TD_DEVICE auto Exchange(OfBlock of_block, Combine combine, Meanwhile meanwhile = {}) const {
+    using Value = decltype(of_block());
+    using Result = decltype(combine(Value()));
+    if (WarpId() == 0) {
+      Value value = of_block();
+      if (size > 1) value = Trade(value);
+      const Result result = combine(LaneId() < size ? value : Value());
+      if (LaneId() == 0) block().broadcast.As<Result>() = result;
+    } else if (size > 1) {
+      meanwhile();
+    }
+    __syncthreads();  // the result, and whatever `meanwhile` wrote, before anyone reads them
+    return block().broadcast.As<Result>();
+  }
+
+  // The second half of a reduction, after Block::Contribute and a __syncthreads.
+  template <typename T, typename Meanwhile = Nothing>
+  TD_DEVICE T ReduceContributed(Meanwhile meanwhile = {}) const {
+    return Exchange([&] { return block().Contributed<T>(); },
+                    [](const T& value) { return value.OverWarp(); }, meanwhile);
+  }
+
+  template <typename T>
+  TD_DEVICE T Reduce(const T& value) const {
+    __syncthreads();  // the last reduction has been read before its cells are reused
+    block().Contribute(value);
+    __syncthreads();  // every warp's part is written before the first warp reads them
+    return ReduceContributed<T>();
+  }
+
+ private:
+  // A cluster's blocks pass its barrier together, and work while they wait.
+  template <typename Work>
+  TD_DEVICE void Pass(Work work) const {
+    if (clustered()) cluster::Arrive();
+    work();
+    if (clustered()) cluster::Wait();
+  }
+
+  // For the first warp: sends the value to every block, and gives lane r that of block r.
+  template <typename T>
+  TD_DEVICE T Trade(const T& value) const {
+    const uint32_t exchange = storage.exchanges;
+    cluster::Inbox& inbox = storage.inboxes[exchange % 2];
+    const int peer = LaneId() & (size - 1);
+    __syncwarp();  // every lane has read the count before it grows
+    if (LaneId() == 0) storage.exchanges = exchange + 1;
+    if (!mirrors) {
+      cluster::SendAndAwait(inbox, value, exchange / 2, rank, size);
+      return inbox.from[peer].As<T>();
+    }
+    // The first block's mirror holds the team's one inbox, and counts the arrivals.
+    if (LaneId() == 0) {
+      At(0, &inbox)->from[rank].As<T>() = value;
+      volatile uint32_t* arrivals = At(0, &storage.exchanges);
+      __threadfence();  // this block's writes, before its arrival
+      atomicAdd(const_cast<uint32_t*>(arrivals), 1);
+      while (*arrivals < (exchange + 1) * size) {
+      }
+      __threadfence();  // the last arrival, before this block's reads
+    }
+    __syncwarp();  // the other lanes wait for lane 0
+    return At(0, &inbox)->from[peer].As<T>();
+  }
+};
+
+}  // namespace tokendraw::cuda
+
+#endif  // KERNELS_CUDA_COLLECTIVES_TEAM_CUH_

@@ -1,0 +1,23 @@
+// The standard library's mutex, which the thread sanitizer understands, with the annotations that
+// let clang-tidy check what each one guards.
+#ifndef KERNELS_MUTEX_H_
+#define KERNELS_MUTEX_H_
+
+#include <mutex>
+
+#include "absl/base/thread_annotations.h"
+
+namespace tokendraw {
+
+class ABSL_LOCKABLE Mutex : public std::mutex {};
+
+class ABSL_SCOPED_LOCKABLE Lock : public std::unique_lock<std::mutex> {
+ public:
+  explicit Lock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : unique_lock(mutex) {}
+  ~Lock() ABSL_UNLOCK_FUNCTION() = default;
+  void Unlock() ABSL_UNLOCK_FUNCTION() { unlock(); }
+};
+
+}  // namespace tokendraw
+
+#endif  // KERNELS_MUTEX_H_

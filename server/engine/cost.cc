@@ -1,0 +1,32 @@
+#include "server/engine/cost.h"
+
+namespace tokendraw {
+namespace {
+
+uint64_t FixedResultBytes(const Batch& batch) {
+  const Results shapes = batch.Shapes();
+  int64_t elements = -2 * batch.wanted.max_kept;
+  for (int i = 0; i < kNumResults; ++i) elements += shapes[i].size;
+  return 4 * elements;
+}
+
+}  // namespace
+
+uint64_t WorkPerOutput(const Batch& batch) {
+  constexpr uint64_t kPerOutput = 2048;
+  constexpr uint64_t kPerSample = 512;
+  const Wanted& wanted = batch.wanted;
+  const uint64_t samples = wanted.num_samples;
+  // Each sample's rank reads the row again, which is cheaper than weighing it.
+  const uint64_t passes = 1 + (wanted.kept ? 1 : 0) + (wanted.logprobs() ? 1 + samples / 4 : 0);
+  return kPerOutput + passes * batch.logits.width + kPerSample * samples +
+         8 * FixedResultBytes(batch);
+}
+
+uint64_t FixedReplyBytes(const Batch& batch) {
+  // A failed output's tokens are -1, which takes ten bytes on the wire, and it has a message.
+  constexpr uint64_t kPerOutput = 128;
+  return batch.outputs * (kPerOutput + FixedResultBytes(batch) + 6 * batch.wanted.num_samples);
+}
+
+}  // namespace tokendraw

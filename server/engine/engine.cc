@@ -1,0 +1,52 @@
+#include "server/engine/engine.h"
+
+#include "kernels/batch/validate.h"
+#include "server/engine/cost.h"
+
+namespace tokendraw {
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Options& options, Backend& backend,
+                                                       Observer& observer) {
+  TD_ASSIGN_OR_RETURN(auto scheduler, Scheduler::Create(options.scheduler, backend, observer));
+  return std::unique_ptr<Engine>(new Engine(options, std::move(scheduler), observer));
+}
+
+absl::Status Engine::Refuse(Refusal refusal) {
+  static constexpr const char* kMessages[] = {
+      "the server is overloaded (--max_calls); retry",
+      "the server is overloaded (--max_pending_bytes); retry",
+      "the server is overloaded (--max_pending_work); retry", "the server is shutting down; retry"};
+  observer_.OnRefusal(refusal);
+  return absl::UnavailableError(kMessages[static_cast<int>(refusal)]);
+}
+
+absl::Status Engine::Admit(Admission::Ticket& ticket, Load load) {
+  const std::optional<Refusal> refusal = ticket.Resize(load);
+  return refusal ? Refuse(*refusal) : absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> Engine::Accept(const Batch& batch, Admission::Ticket& ticket) {
+  TD_RETURN_IF_ERROR(Validate(batch, kMaxOutputs));
+  const uint64_t fixed_bytes = FixedReplyBytes(batch);
+  if (fixed_bytes > options_.max_reply_bytes) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the reply could take ", fixed_bytes, " bytes, but max_reply_bytes is ",
+                     options_.max_reply_bytes, "; lower num_samples or top_n, or send fewer rows"));
+  }
+  const uint64_t kept_room = options_.max_reply_bytes - fixed_bytes;
+  const auto kept_bytes = std::min<uint64_t>(kept_room, 8 * batch.outputs * batch.wanted.max_kept);
+  TD_RETURN_IF_ERROR(Admit(ticket, {ticket.held().bytes + fixed_bytes + kept_bytes,
+                                    batch.outputs * WorkPerOutput(batch)}));
+  return kept_room;
+}
+
+void Engine::Submit(const Batch& batch, Caller caller, Admission::Ticket& ticket,
+                    const std::shared_ptr<Receiver>& receiver) {
+  const absl::StatusOr<uint64_t> kept_room = Accept(batch, ticket);
+  if (!kept_room.ok()) return receiver->Finish(kept_room.status());
+  receiver->Begin();
+  write_waiter_.SubmitWhenWritten(
+      std::make_shared<Job>(batch, std::move(caller), receiver, *kept_room));
+}
+
+}  // namespace tokendraw

@@ -1,0 +1,62 @@
+// The server without its protocols. A front end turns a message into a Batch and submits it; the
+// engine validates it, admits it, waits for its logits, and gives it to the workers in pieces.
+//
+//   Admission::Ticket ticket(engine.admission(), caller.name);
+//   TD_RETURN_IF_ERROR(engine.Admit(ticket, {.bytes = size}));  // before it reads the message
+//   engine.Submit(batch, caller, ticket, receiver);
+//
+// Every method is thread-safe.
+#ifndef SERVER_ENGINE_ENGINE_H_
+#define SERVER_ENGINE_ENGINE_H_
+
+#include "server/engine/admission.h"
+#include "server/engine/scheduler.h"
+#include "server/engine/write_waiter.h"
+
+namespace tokendraw {
+
+class Engine {
+ public:
+  static constexpr int64_t kMaxOutputs = 1 << 16;
+
+  struct Options {
+    Scheduler::Options scheduler;
+    Load max_pending;
+    uint64_t max_reply_bytes = 0;
+    Clock::duration event_timeout;
+  };
+
+  // The backend and the observer outlive the engine.
+  static absl::StatusOr<std::unique_ptr<Engine>> Create(const Options& options, Backend& backend,
+                                                        Observer& observer);
+
+  // The ticket holds the request's bytes, and grows by its work and its reply. The receiver always
+  // hears the end, perhaps before this returns.
+  void Submit(const Batch& batch, Caller caller, Admission::Ticket& ticket,
+              const std::shared_ptr<Receiver>& receiver);
+
+  // Both count a refusal, and give its status.
+  absl::Status Admit(Admission::Ticket& ticket, Load load);
+  absl::Status Refuse(Refusal refusal);
+
+  Admission& admission() { return admission_; }
+  // For warm-up, health and shutdown.
+  Scheduler& scheduler() { return *scheduler_; }
+
+ private:
+  Engine(const Options& options, std::unique_ptr<Scheduler> scheduler, Observer& observer)
+      : options_(options), observer_(observer), scheduler_(std::move(scheduler)) {}
+
+  // Returns the room that the reply has for kept lists.
+  absl::StatusOr<uint64_t> Accept(const Batch& batch, Admission::Ticket& ticket);
+
+  const Options options_;
+  Observer& observer_;
+  Admission admission_{options_.max_pending};
+  const std::unique_ptr<Scheduler> scheduler_;
+  WriteWaiter write_waiter_{*scheduler_, options_.event_timeout};
+};
+
+}  // namespace tokendraw
+
+#endif  // SERVER_ENGINE_ENGINE_H_

@@ -1,0 +1,190 @@
+#include "server/engine/scheduler.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "kernels/status.h"
+#include "server/engine/cost.h"
+#include "server/engine/slot.h"
+
+namespace tokendraw {
+namespace {
+
+// Logits that need no packing cost a worker this much less.
+constexpr uint64_t kUnstagedDiscount = 16;
+
+Worker::Source OnlyPiece(Piece piece) {
+  return [left = std::optional(std::move(piece))](size_t) mutable {
+    return std::exchange(left, std::nullopt);
+  };
+}
+
+struct OneToken final : Receiver {
+  void Collect(int64_t /*output*/, const Results& results) override {
+    token = results.tokens[0].Integer();
+  }
+  int64_t token = -1;
+};
+
+// Its token is 1. Its ban has the table's kernel loaded too.
+std::shared_ptr<Job> TrivialJob(std::shared_ptr<Receiver> receiver) {
+  static constexpr std::array<float, 3> kRow = {0, 1, 2};
+  static constexpr int32_t kBanned = 2;
+  const Batch batch{
+      .logits = Column::Dense(kRow.data(), Dtype::kF32, Place::kHost, kRow.size()),
+      .rows = 1,
+      .common = {.top_k = 1},
+      .controls = {.banned_token_ids = Column::Dense(&kBanned, Dtype::kI32, Place::kHost)},
+      .outputs = 1};
+  return std::make_shared<Job>(batch, Caller(), std::move(receiver));
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const Options& options, Backend::Traits traits, Observer& observer)
+    : options_(options), traits_(std::move(traits)), observer_(observer) {}
+
+absl::StatusOr<std::unique_ptr<Scheduler>> Scheduler::Create(const Options& options,
+                                                             Backend& backend, Observer& observer) {
+  std::unique_ptr<Scheduler> self(new Scheduler(options, backend.traits(), observer));
+  const auto sink = [self = self.get()](const Piece& piece) {
+    self->Settle(piece, absl::OkStatus());
+  };
+  for (int i = 0; i < options.workers; ++i) {
+    TD_ASSIGN_OR_RETURN(auto lane, backend.CreateLane(options.slot_bytes));
+    Seat& seat = *self->seats_.emplace_back(std::make_unique<Seat>());
+    seat.worker = std::make_unique<Worker>(std::move(lane), self->traits_, observer, sink);
+    self->Release(seat);
+    seat.thread = std::thread(&Scheduler::Run, self.get(), std::ref(seat));
+  }
+  return self;
+}
+
+Scheduler::~Scheduler() {
+  Stop(absl::UnavailableError("the server is shutting down"));
+  for (const auto& seat : seats_) seat->thread.join();
+}
+
+void Scheduler::Probe() { Submit(TrivialJob(std::make_shared<OneToken>())); }
+
+absl::Status Scheduler::WarmUp() {
+  for (const auto& seat : seats_) {
+    const auto drawn = std::make_shared<OneToken>();
+    TD_RETURN_IF_ERROR(seat->worker->Drain(OnlyPiece({TrivialJob(drawn), 0, 1})));
+    if (drawn->token != 1) return absl::InternalError("warm-up drew a wrong token");
+  }
+  return absl::OkStatus();
+}
+
+void Scheduler::Submit(std::shared_ptr<Job> job) {
+  const Batch& batch = job->batch();
+  const size_t bytes = Slot::BytesPerOutput(batch, traits_.gpu);
+  const size_t room = Slot::Capacity(options_.slot_bytes);
+  if (bytes > room) {
+    return job->Abort(absl::ResourceExhaustedError(
+        absl::StrCat("one output needs ", bytes + options_.slot_bytes - room,
+                     " bytes of staging, but --slot_bytes is ", options_.slot_bytes)));
+  }
+  const bool staged =
+      !traits_.gpu || batch.logits.place == Place::kHost || batch.logits.place == Place::kCord;
+  const auto per_turn = static_cast<int64_t>(traits_.piece_work * (staged ? 1 : kUnstagedDiscount) /
+                                             WorkPerOutput(batch));
+  const bool small = batch.outputs <= std::min(per_turn, static_cast<int64_t>(room / bytes));
+  absl::Status refusal = job->Interest(Clock::now());
+
+  Lock lock(mutex_);
+  refusal.Update(stopped_);
+  if (!refusal.ok()) {
+    lock.Unlock();
+    return job->Abort(refusal);
+  }
+  jobs_.insert(job);
+  if (!small || idle_.size() < seats_.size()) {
+    queue_.Push({std::move(job), bytes, std::max<int64_t>(per_turn, 1)});
+    return WakeOneIfNeeded();
+  }
+  Seat& seat = *idle_.back();
+  idle_.pop_back();
+  lock.Unlock();
+  observer_.OnDequeued(0);
+  Drain(seat, OnlyPiece({job, 0, batch.outputs}));
+}
+
+void Scheduler::WakeOneIfNeeded() {
+  if (waking_ || idle_.empty() || queue_.empty()) return;
+  waking_ = idle_.back()->woken = true;
+  idle_.back()->wake.notify_one();
+  idle_.pop_back();
+}
+
+void Scheduler::Release(Seat& seat) {
+  const Lock lock(mutex_);
+  idle_.push_back(&seat);
+  WakeOneIfNeeded();
+}
+
+void Scheduler::Drain(Seat& seat, const Worker::Source& source) {
+  if (const absl::Status status = seat.worker->Drain(source); !status.ok()) {
+    return Stop(absl::UnavailableError(absl::StrCat("a worker failed: ", status.message())));
+  }
+  Release(seat);
+}
+
+void Scheduler::Run(Seat& seat) {
+  const Worker::Source source = [this](size_t room) { return Claim(room); };
+  while (true) {
+    {
+      Lock lock(mutex_);
+      while (!seat.woken && stopped_.ok()) seat.wake.wait(lock);
+      if (!stopped_.ok()) return;
+      waking_ = seat.woken = false;
+    }
+    Drain(seat, source);
+  }
+}
+
+std::optional<Piece> Scheduler::Claim(size_t room) {
+  while (true) {
+    Lock lock(mutex_);
+    std::optional<FairQueue::Turn> turn = stopped_.ok() ? queue_.Pop(room) : std::nullopt;
+    WakeOneIfNeeded();
+    lock.Unlock();
+    if (!turn) return std::nullopt;
+    if (!turn->dropped.ok()) {
+      Settle(turn->piece, turn->dropped);
+      continue;
+    }
+    if (turn->piece.first == 0) {
+      observer_.OnDequeued(std::chrono::duration<double>(Clock::now() - turn->queued_at).count());
+    }
+    return std::move(turn->piece);
+  }
+}
+
+void Scheduler::Settle(const Piece& piece, const absl::Status& status) {
+  if (!piece.job->Settle(piece.count, status)) return;
+  const Lock lock(mutex_);
+  jobs_.erase(piece.job);
+}
+
+absl::Status Scheduler::CheckHealth() {
+  for (const auto& seat : seats_) {
+    if (seat->worker->StepAge(Clock::now()) > options_.stall_timeout) {
+      Stop(absl::UnavailableError("a worker is stuck: its batch outlasted --stall_timeout"));
+    }
+  }
+  const Lock lock(mutex_);
+  return stopped_;
+}
+
+void Scheduler::Stop(const absl::Status& status) {
+  Lock lock(mutex_);
+  stopped_.Update(status);
+  const auto jobs = std::exchange(jobs_, {});
+  for (const auto& seat : seats_) seat->wake.notify_one();
+  lock.Unlock();
+  for (const auto& job : jobs) job->Abort(status);
+}
+
+}  // namespace tokendraw

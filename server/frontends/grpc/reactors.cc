@@ -1,0 +1,259 @@
+#include "server/frontends/grpc/reactors.h"
+
+#include <deque>
+#include <utility>
+
+#include "absl/hash/hash.h"
+#include "absl/strings/numbers.h"
+#include "grpc/grpc_security.h"
+#include "grpcpp/impl/proto_utils.h"
+#include "server/frontends/messages/write_response.h"
+
+namespace tokendraw {
+namespace {
+
+// A call that never sends its request, or never takes its reply, must not keep its share.
+constexpr auto kStallTimeout = std::chrono::seconds(30);
+
+// Unix peers have no address, but each connection has an authentication context of its own.
+std::string PeerOf(grpc::CallbackServerContext& context) {
+  std::string peer = context.peer();
+  if (peer != "unix:") return peer;
+  grpc_auth_context* connection = grpc_call_auth_context(context.c_call());
+  absl::StrAppend(&peer, absl::Hex(absl::HashOf(connection)));
+  grpc_auth_context_release(connection);
+  return peer;
+}
+
+Origin OriginOf(Method method, grpc::CallbackServerContext& context) {
+  constexpr auto kFarEnough = std::chrono::hours(24 * 365);
+  const auto left = context.deadline() - std::chrono::system_clock::now();
+  return {method, PeerOf(context),
+          left > kFarEnough ? Clock::time_point::max() : Clock::now() + left};
+}
+
+grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerContext& context) {
+  if (absl::IsUnavailable(status)) {
+    context.AddTrailingMetadata("grpc-retry-pushback-ms", std::to_string(kPushbackMs));
+  }
+  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+}
+
+uint64_t AnnouncedBytes(const grpc::CallbackServerContext& context) {
+  const auto header = context.client_metadata().find("tokendraw-request-bytes");
+  uint64_t bytes = 0;
+  const bool valid = header != context.client_metadata().end() &&
+                     absl::SimpleAtoi({header->second.data(), header->second.size()}, &bytes);
+  return valid ? bytes : 0;
+}
+
+// What the two methods share. OpenCalls owns a reactor until OnDone, and answers under way too.
+template <typename Self, typename Response>
+class Reactor : public RawReactor<Response>,
+                public OpenCall,
+                public std::enable_shared_from_this<Self> {
+ public:
+  static Self* Start(Method method, grpc::CallbackServerContext& context,
+                     const Dispatcher& dispatcher, OpenCalls& calls) {
+    const auto self = std::make_shared<Self>(method, context, dispatcher, calls);
+    const std::optional<Refusal> refusal = calls.Add(self);
+    self->Begin(refusal ? dispatcher.Refuse(*refusal) : absl::OkStatus());
+    return self.get();
+  }
+
+  // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): make_shared needs it.
+  Reactor(Method method, grpc::CallbackServerContext& context, const Dispatcher& dispatcher,
+          OpenCalls& calls)
+      : origin_(OriginOf(method, context)),
+        context_(context),
+        dispatcher_(dispatcher),
+        calls_(calls) {}
+
+  void OnCancel() override { *origin_.cancelled = true; }
+
+  void OnDone() override {
+    MarkWriting(false);
+    calls_.Remove(this);
+  }
+
+  void EndIfStalled(Clock::time_point now) override {
+    const Lock lock(write_mutex_);
+    if (write_began_ && now - *write_began_ > kStallTimeout) context_.TryCancel();
+  }
+
+ protected:
+  void MarkWriting(bool writing) {
+    const Lock lock(write_mutex_);
+    write_began_ = writing ? std::optional(Clock::now()) : std::nullopt;
+  }
+
+  const Origin origin_;
+  grpc::CallbackServerContext& context_;  // until OnDone
+  const Dispatcher& dispatcher_;
+  OpenCalls& calls_;
+  grpc::ByteBuffer incoming_;
+
+ private:
+  Mutex write_mutex_;
+  std::optional<Clock::time_point> write_began_ ABSL_GUARDED_BY(write_mutex_);
+};
+
+class SampleReactor final : public Reactor<SampleReactor, v1::SampleResponse> {
+ public:
+  using Reactor::Reactor;
+
+  void Begin(absl::Status status) {
+    if (status.ok()) status = dispatcher_.AdmitAnnounced(*ticket_, AnnouncedBytes(context_));
+    if (!status.ok()) return Reject(status);
+    receiving_ = true;
+    StartRead(&incoming_);
+  }
+
+  void OnReadDone(bool received) override {
+    if (!receiving_.exchange(false)) return;
+    if (!received) return Reject(absl::CancelledError("the call ended without a request"));
+    dispatcher_.Dispatch(
+        origin_, incoming_, ticket_,
+        [self = shared_from_this()](uint64_t, auto result) { self->Answer(std::move(result)); });
+  }
+
+  void EndIfStalled(Clock::time_point now) override {
+    Reactor::EndIfStalled(now);
+    if (now - began_ > kStallTimeout && receiving_.exchange(false)) {
+      Reject(absl::DeadlineExceededError("the request did not arrive within 30 s"));
+    }
+  }
+
+ private:
+  void Reject(const absl::Status& status) {
+    dispatcher_.Record(origin_, status);
+    ticket_->Shrink({});
+    Answer(status);
+  }
+
+  void Answer(absl::StatusOr<v1::SampleResponse> result) {
+    if (!result.ok()) return Finish(ToGrpc(result.status(), context_));
+    response_ = *std::move(result);
+    MarkWriting(true);
+    StartWriteAndFinish(&response_, {}, grpc::Status::OK);
+  }
+
+  const Clock::time_point began_ = Clock::now();
+  const Dispatcher::Ticket ticket_ = dispatcher_.NewTicket(origin_);
+  std::atomic<bool> receiving_ = false;
+  v1::SampleResponse response_;
+};
+
+// Reads only while fewer than kMaxStreamSteps are unanswered or unwritten, so a client that does
+// not read its replies holds up nobody but itself.
+class StreamReactor final : public Reactor<StreamReactor, v1::SampleStreamResponse> {
+ public:
+  using Reactor::Reactor;
+
+  void Begin(const absl::Status& status) {
+    if (!status.ok()) dispatcher_.Record(origin_, status);
+    const Lock lock(mutex_);
+    if (!status.ok()) ending_ = status;
+    Advance();
+  }
+
+  void Drain() override {
+    const Lock lock(mutex_);
+    if (!ending_) ending_ = absl::UnavailableError("the server is shutting down; retry");
+    Advance();
+  }
+
+  void OnReadDone(bool received) override {
+    grpc::ByteBuffer bytes;
+    {
+      const Lock lock(mutex_);
+      reading_ = false;
+      if (!received && !ending_) ending_ = absl::OkStatus();
+      if (ending_) return Advance();
+      bytes.Swap(&incoming_);
+      ++steps_;
+      Advance();
+    }
+    const Dispatcher::Ticket ticket = dispatcher_.NewTicket(origin_);
+    dispatcher_.Dispatch(origin_, bytes, ticket,
+                         [self = shared_from_this(), ticket](uint64_t id, auto result) {
+                           self->Answer(id, std::move(result), ticket);
+                         });
+  }
+
+  void OnWriteDone(bool written) override {
+    const Lock lock(mutex_);
+    MarkWriting(writing_ = false);
+    outgoing_.pop_front();
+    --steps_;
+    if (!written) {
+      broken_ = true;
+      if (!ending_) ending_ = absl::CancelledError("the stream broke");
+    }
+    Advance();
+  }
+
+ private:
+  struct Outgoing {
+    v1::SampleStreamResponse message;
+    Dispatcher::Ticket ticket;
+  };
+
+  void Answer(uint64_t id, absl::StatusOr<v1::SampleResponse> result, Dispatcher::Ticket ticket) {
+    Outgoing outgoing{.ticket = std::move(ticket)};
+    outgoing.message.set_id(id);
+    if (result.ok()) {
+      *outgoing.message.mutable_response() = *std::move(result);
+    } else {
+      *outgoing.message.mutable_failure() = WriteFailure(result.status());
+    }
+    const Lock lock(mutex_);
+    outgoing_.push_back(std::move(outgoing));
+    Advance();
+  }
+
+  // Starts whatever is due.
+  void Advance() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (finished_) return;
+    if (broken_) {
+      steps_ -= static_cast<int>(outgoing_.size());
+      outgoing_.clear();
+    }
+    if (!writing_ && !outgoing_.empty()) {
+      MarkWriting(writing_ = true);
+      StartWrite(&outgoing_.front().message);
+    }
+    if (!ending_ && !reading_ && steps_ < RequestLimits::kMaxStreamSteps) {
+      reading_ = true;
+      StartRead(&incoming_);
+    }
+    if (ending_ && steps_ == 0) {
+      finished_ = true;
+      Finish(ToGrpc(*ending_, context_));
+    }
+  }
+
+  Mutex mutex_;
+  std::deque<Outgoing> outgoing_ ABSL_GUARDED_BY(mutex_);
+  int steps_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool reading_ ABSL_GUARDED_BY(mutex_) = false;
+  bool writing_ ABSL_GUARDED_BY(mutex_) = false;
+  bool broken_ ABSL_GUARDED_BY(mutex_) = false;
+  bool finished_ ABSL_GUARDED_BY(mutex_) = false;
+  std::optional<absl::Status> ending_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace
+
+RawReactor<v1::SampleResponse>* StartSample(grpc::CallbackServerContext& context,
+                                            const Dispatcher& dispatcher, OpenCalls& calls) {
+  return SampleReactor::Start(Method::kSample, context, dispatcher, calls);
+}
+
+RawReactor<v1::SampleStreamResponse>* StartSampleStream(grpc::CallbackServerContext& context,
+                                                        const Dispatcher& dispatcher,
+                                                        OpenCalls& calls) {
+  return StreamReactor::Start(Method::kStream, context, dispatcher, calls);
+}
+
+}  // namespace tokendraw

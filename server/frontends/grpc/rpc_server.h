@@ -1,0 +1,70 @@
+// The gRPC listeners: the Sampler service with reflection and health, and the port for probes.
+#ifndef SERVER_FRONTENDS_GRPC_RPC_SERVER_H_
+#define SERVER_FRONTENDS_GRPC_RPC_SERVER_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "server/engine/backend.h"
+#include "server/frontends/grpc/open_calls.h"
+#include "server/frontends/messages/limits.h"
+
+namespace grpc {
+class Server;
+class Service;
+}  // namespace grpc
+
+namespace tokendraw {
+
+class Dispatcher;
+
+struct TlsOptions {
+  std::string cert_path;  // empty for no TLS
+  std::string key_path;
+  std::string client_ca_path;
+  absl::Duration reload;
+};
+
+class RpcServer {
+ public:
+  struct Options {
+    std::vector<std::string> addresses;
+    std::string probe_address;
+    TlsOptions tls;
+    RequestLimits limits;
+    uint64_t transport_bytes = 0;  // for messages that gRPC is still receiving
+    int max_calls = 0;
+    int max_connections = 0;
+    absl::Duration max_connection_age;
+  };
+
+  // Health answers SERVING from here on, so warm up first.
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const Options& options,
+                                                          const Backend::Traits& backend,
+                                                          const Dispatcher& dispatcher);
+  // Cancels the calls that are left. Their jobs must have ended.
+  ~RpcServer();
+
+  // With the ports that were chosen for port 0.
+  const std::vector<std::string>& addresses() const { return addresses_; }
+  OpenCalls& calls() { return calls_; }
+  void SetReady(bool ready);
+  // For a process that will exit without this destructor.
+  void RemoveSockets() const;
+
+ private:
+  explicit RpcServer(int max_calls);
+
+  OpenCalls calls_;
+  std::vector<std::string> addresses_;
+  std::vector<std::unique_ptr<grpc::Service>> services_;
+  std::vector<std::unique_ptr<grpc::Server>> servers_;
+};
+
+}  // namespace tokendraw
+
+#endif  // SERVER_FRONTENDS_GRPC_RPC_SERVER_H_

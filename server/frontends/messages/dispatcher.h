@@ -1,0 +1,67 @@
+// The way of one request, from a unary call or a stream: survey, admit, parse, submit, answer.
+#ifndef SERVER_FRONTENDS_MESSAGES_DISPATCHER_H_
+#define SERVER_FRONTENDS_MESSAGES_DISPATCHER_H_
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "grpcpp/support/byte_buffer.h"
+#include "server/engine/engine.h"
+#include "server/frontends/messages/limits.h"
+#include "server/metrics/metrics.h"
+#include "server/regions/registry.h"
+#include "tokendraw/v1/sampler.pb.h"
+
+namespace tokendraw {
+
+// The gRPC call that a request came on.
+struct Origin {
+  Method method;
+  std::string peer;  // tells connections apart
+  Clock::time_point deadline;
+  std::shared_ptr<std::atomic<bool>> cancelled = std::make_shared<std::atomic<bool>>(false);
+};
+
+class Dispatcher {
+ public:
+  struct Parts {
+    RequestLimits limits;
+    Engine& engine;
+    const RegionRegistry* regions;  // null when shared buffers are off
+    Metrics& metrics;
+  };
+
+  // Keep the ticket until the answer has been written: by then it stands for the reply.
+  using Ticket = std::shared_ptr<Admission::Ticket>;
+  using Answer = std::function<void(uint64_t step_id, absl::StatusOr<v1::SampleResponse>)>;
+
+  explicit Dispatcher(const Parts& parts) : parts_(parts) {}
+
+  Ticket NewTicket(const Origin& origin) const;
+  // For a request that has not been read yet. One of unknown size, 0, holds up to 1 MiB.
+  absl::Status AdmitAnnounced(Admission::Ticket& ticket, uint64_t bytes) const;
+  // The status for a refusal, which it counts.
+  absl::Status Refuse(Refusal refusal) const { return parts_.engine.Refuse(refusal); }
+  // Counts and logs how a call or step ended.
+  void Record(const Origin& origin, const absl::Status& status) const;
+
+  // Consumes `bytes` and answers once, on any thread, perhaps before it returns.
+  void Dispatch(const Origin& origin, grpc::ByteBuffer& bytes, const Ticket& ticket,
+                Answer answer) const;
+
+ private:
+  class Exchange;
+
+  absl::StatusOr<std::shared_ptr<const Region>> Find(const Origin& origin,
+                                                     const std::string& id) const;
+
+  const Parts parts_;
+};
+
+}  // namespace tokendraw
+
+#endif  // SERVER_FRONTENDS_MESSAGES_DISPATCHER_H_

@@ -1,0 +1,23 @@
+// A look at a serialized request before it is parsed. Parsing can turn two bytes into hundreds, so
+// admission needs its cost beforehand.
+#ifndef SERVER_FRONTENDS_MESSAGES_SURVEY_H_
+#define SERVER_FRONTENDS_MESSAGES_SURVEY_H_
+
+#include <cstdint>
+
+#include "google/protobuf/io/zero_copy_stream.h"
+
+namespace tokendraw {
+
+struct Survey {
+  uint64_t step_id = 0;
+  int64_t params = 0;
+  uint64_t parsed_bytes = 0;  // an estimate from above
+};
+
+// Reads a SampleStreamRequest if `is_step`, else a SampleRequest, as far as it is well-formed.
+Survey SurveyRequest(google::protobuf::io::ZeroCopyInputStream& bytes, bool is_step);
+
+}  // namespace tokendraw
+
+#endif  // SERVER_FRONTENDS_MESSAGES_SURVEY_H_

@@ -1,0 +1,34 @@
+// Turns a batch's results into a SampleResponse.
+#ifndef SERVER_FRONTENDS_MESSAGES_WRITE_RESPONSE_H_
+#define SERVER_FRONTENDS_MESSAGES_WRITE_RESPONSE_H_
+
+#include <vector>
+
+#include "absl/status/status.h"
+#include "kernels/batch/batch.h"
+#include "tokendraw/v1/sampler.pb.h"
+
+namespace tokendraw {
+
+// How long a refused caller is asked to wait.
+inline constexpr int kPushbackMs = 25;
+
+class ResponseWriter {
+ public:
+  // Makes room for every output of a valid batch.
+  ResponseWriter(const Batch& batch, bool report_seeds);
+
+  // Threads may write different outputs at once.
+  void Write(int64_t output, const Results& results);
+  v1::SampleResponse Finish() &&;
+
+ private:
+  v1::SampleResponse response_;
+  std::vector<Reason> reasons_;
+};
+
+v1::Failure WriteFailure(const absl::Status& status);
+
+}  // namespace tokendraw
+
+#endif  // SERVER_FRONTENDS_MESSAGES_WRITE_RESPONSE_H_
