@@ -8,9 +8,10 @@ DESCRIPTOR = _pool.Default().AddSerializedFile(
     b'roto"i\n\x0cLeaseRequest\x12\x1f\n\nhost_bytes\x18\x01 \x01(\x04H\x00R\thostBytes\x12.\n\x04cuda\x18\x02 '
     b'\x01(\x0b2\x18.tokendraw.v1.CudaBufferH\x00R\x04cudaB\x08\n\x06buffer"u\n\nCudaBuffer\x12#\n'
     b'\rmemory_handle\x18\x01 \x01(\x0cR\x0cmemoryHandle\x12!\n\x0cevent_handle\x18\x02 \x01(\x0cR\x0beventH'
-    b'andle\x12\x1f\n\x0bdevice_uuid\x18\x03 \x01(\x0cR\ndeviceUuid"s\n\rLeaseResponse\x12/\n\x07failu'
-    b're\x18\x01 \x01(\x0b2\x15.tokendraw.v1.FailureR\x07failure\x12\x1b\n\tbuffer_id\x18\x02 \x01(\x0cR\x08buf'
-    b'ferId\x12\x14\n\x05bytes\x18\x03 \x01(\x04R\x05bytesb\x06proto3'
+    b'andle\x12\x1f\n\x0bdevice_uuid\x18\x03 \x01(\x0cR\ndeviceUuid"\x99\x01\n\rLeaseResponse\x12/\n\x07fail'
+    b'ure\x18\x01 \x01(\x0b2\x15.tokendraw.v1.FailureR\x07failure\x12\x1b\n\tbuffer_id\x18\x02 \x01(\x0cR\x08bu'
+    b'fferId\x12\x14\n\x05bytes\x18\x03 \x01(\x04R\x05bytes\x12$\n\x0emax_step_bytes\x18\x04 \x01(\rR\x0cmaxStepByt'
+    b'esb\x06proto3'
 )
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, __name__, globals())

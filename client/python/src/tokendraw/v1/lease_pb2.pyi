@@ -27,11 +27,13 @@ class CudaBuffer(_message.Message):
     def __init__(self, memory_handle: _Optional[bytes] = ..., event_handle: _Optional[bytes] = ..., device_uuid: _Optional[bytes] = ...) -> None: ...
 
 class LeaseResponse(_message.Message):
-    __slots__ = ("failure", "buffer_id", "bytes")
+    __slots__ = ("failure", "buffer_id", "bytes", "max_step_bytes")
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     BUFFER_ID_FIELD_NUMBER: _ClassVar[int]
     BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_STEP_BYTES_FIELD_NUMBER: _ClassVar[int]
     failure: _sampler_pb2.Failure
     buffer_id: bytes
     bytes: int
-    def __init__(self, failure: _Optional[_Union[_sampler_pb2.Failure, _Mapping]] = ..., buffer_id: _Optional[bytes] = ..., bytes: _Optional[int] = ...) -> None: ...
+    max_step_bytes: int
+    def __init__(self, failure: _Optional[_Union[_sampler_pb2.Failure, _Mapping]] = ..., buffer_id: _Optional[bytes] = ..., bytes: _Optional[int] = ..., max_step_bytes: _Optional[int] = ...) -> None: ...

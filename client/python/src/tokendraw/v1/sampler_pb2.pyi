@@ -25,6 +25,12 @@ class FilterOrder(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     FILTER_ORDER_MIN_P_FIRST: _ClassVar[FilterOrder]
     FILTER_ORDER_TEMPERATURE_LAST: _ClassVar[FilterOrder]
 
+class Draw(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    DRAW_UNSPECIFIED: _ClassVar[Draw]
+    DRAW_CUMULATIVE: _ClassVar[Draw]
+    DRAW_RACE: _ClassVar[Draw]
+
 class LogprobKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     LOGPROB_KIND_UNSPECIFIED: _ClassVar[LogprobKind]
@@ -51,6 +57,9 @@ FILTER_ORDER_TOP_K_FIRST: FilterOrder
 FILTER_ORDER_JOINT: FilterOrder
 FILTER_ORDER_MIN_P_FIRST: FilterOrder
 FILTER_ORDER_TEMPERATURE_LAST: FilterOrder
+DRAW_UNSPECIFIED: Draw
+DRAW_CUMULATIVE: Draw
+DRAW_RACE: Draw
 LOGPROB_KIND_UNSPECIFIED: LogprobKind
 LOGPROB_KIND_RAW: LogprobKind
 LOGPROB_KIND_ADJUSTED: LogprobKind
@@ -64,20 +73,32 @@ REASON_INVALID_INDEX: Reason
 REASON_INVALID_PARAMS: Reason
 
 class SampleRequest(_message.Message):
-    __slots__ = ("logits", "params", "indices", "num_samples", "output", "mask")
+    __slots__ = ("logits", "params", "indices", "num_samples", "output", "mask", "drafts", "revision")
     LOGITS_FIELD_NUMBER: _ClassVar[int]
     PARAMS_FIELD_NUMBER: _ClassVar[int]
     INDICES_FIELD_NUMBER: _ClassVar[int]
     NUM_SAMPLES_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     MASK_FIELD_NUMBER: _ClassVar[int]
+    DRAFTS_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
     logits: Logits
     params: _containers.RepeatedCompositeFieldContainer[Params]
     indices: _containers.RepeatedScalarFieldContainer[int]
     num_samples: int
     output: Output
     mask: TokenMask
-    def __init__(self, logits: _Optional[_Union[Logits, _Mapping]] = ..., params: _Optional[_Iterable[_Union[Params, _Mapping]]] = ..., indices: _Optional[_Iterable[int]] = ..., num_samples: _Optional[int] = ..., output: _Optional[_Union[Output, _Mapping]] = ..., mask: _Optional[_Union[TokenMask, _Mapping]] = ...) -> None: ...
+    drafts: _containers.RepeatedCompositeFieldContainer[Draft]
+    revision: int
+    def __init__(self, logits: _Optional[_Union[Logits, _Mapping]] = ..., params: _Optional[_Iterable[_Union[Params, _Mapping]]] = ..., indices: _Optional[_Iterable[int]] = ..., num_samples: _Optional[int] = ..., output: _Optional[_Union[Output, _Mapping]] = ..., mask: _Optional[_Union[TokenMask, _Mapping]] = ..., drafts: _Optional[_Iterable[_Union[Draft, _Mapping]]] = ..., revision: _Optional[int] = ...) -> None: ...
+
+class Draft(_message.Message):
+    __slots__ = ("token_ids", "parents")
+    TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+    PARENTS_FIELD_NUMBER: _ClassVar[int]
+    token_ids: _containers.RepeatedScalarFieldContainer[int]
+    parents: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, token_ids: _Optional[_Iterable[int]] = ..., parents: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Logits(_message.Message):
     __slots__ = ("rows", "vocab", "row_stride", "values", "data", "dtype", "shared", "probabilities")
@@ -108,7 +129,7 @@ class SharedRange(_message.Message):
     def __init__(self, buffer_id: _Optional[bytes] = ..., offset: _Optional[int] = ...) -> None: ...
 
 class Params(_message.Message):
-    __slots__ = ("temperature", "top_k", "top_p", "min_p", "filter_order", "seed", "offset", "stream", "logit_bias", "allowed_token_ids", "banned_token_ids", "prompt_token_ids", "output_token_ids", "repetition_penalty", "frequency_penalty", "presence_penalty")
+    __slots__ = ("temperature", "top_k", "top_p", "min_p", "filter_order", "seed", "offset", "stream", "logit_bias", "allowed_token_ids", "banned_token_ids", "prompt_token_ids", "output_token_ids", "repetition_penalty", "frequency_penalty", "presence_penalty", "draw", "top_n_sigma", "typical_p", "epsilon_cutoff", "eta_cutoff", "xtc_threshold", "xtc_probability", "min_keep")
     class LogitBiasEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -132,6 +153,14 @@ class Params(_message.Message):
     REPETITION_PENALTY_FIELD_NUMBER: _ClassVar[int]
     FREQUENCY_PENALTY_FIELD_NUMBER: _ClassVar[int]
     PRESENCE_PENALTY_FIELD_NUMBER: _ClassVar[int]
+    DRAW_FIELD_NUMBER: _ClassVar[int]
+    TOP_N_SIGMA_FIELD_NUMBER: _ClassVar[int]
+    TYPICAL_P_FIELD_NUMBER: _ClassVar[int]
+    EPSILON_CUTOFF_FIELD_NUMBER: _ClassVar[int]
+    ETA_CUTOFF_FIELD_NUMBER: _ClassVar[int]
+    XTC_THRESHOLD_FIELD_NUMBER: _ClassVar[int]
+    XTC_PROBABILITY_FIELD_NUMBER: _ClassVar[int]
+    MIN_KEEP_FIELD_NUMBER: _ClassVar[int]
     temperature: float
     top_k: int
     top_p: float
@@ -148,7 +177,15 @@ class Params(_message.Message):
     repetition_penalty: float
     frequency_penalty: float
     presence_penalty: float
-    def __init__(self, temperature: _Optional[float] = ..., top_k: _Optional[int] = ..., top_p: _Optional[float] = ..., min_p: _Optional[float] = ..., filter_order: _Optional[_Union[FilterOrder, str]] = ..., seed: _Optional[int] = ..., offset: _Optional[int] = ..., stream: _Optional[int] = ..., logit_bias: _Optional[_Mapping[int, float]] = ..., allowed_token_ids: _Optional[_Iterable[int]] = ..., banned_token_ids: _Optional[_Iterable[int]] = ..., prompt_token_ids: _Optional[_Iterable[int]] = ..., output_token_ids: _Optional[_Iterable[int]] = ..., repetition_penalty: _Optional[float] = ..., frequency_penalty: _Optional[float] = ..., presence_penalty: _Optional[float] = ...) -> None: ...
+    draw: Draw
+    top_n_sigma: float
+    typical_p: float
+    epsilon_cutoff: float
+    eta_cutoff: float
+    xtc_threshold: float
+    xtc_probability: float
+    min_keep: int
+    def __init__(self, temperature: _Optional[float] = ..., top_k: _Optional[int] = ..., top_p: _Optional[float] = ..., min_p: _Optional[float] = ..., filter_order: _Optional[_Union[FilterOrder, str]] = ..., seed: _Optional[int] = ..., offset: _Optional[int] = ..., stream: _Optional[int] = ..., logit_bias: _Optional[_Mapping[int, float]] = ..., allowed_token_ids: _Optional[_Iterable[int]] = ..., banned_token_ids: _Optional[_Iterable[int]] = ..., prompt_token_ids: _Optional[_Iterable[int]] = ..., output_token_ids: _Optional[_Iterable[int]] = ..., repetition_penalty: _Optional[float] = ..., frequency_penalty: _Optional[float] = ..., presence_penalty: _Optional[float] = ..., draw: _Optional[_Union[Draw, str]] = ..., top_n_sigma: _Optional[float] = ..., typical_p: _Optional[float] = ..., epsilon_cutoff: _Optional[float] = ..., eta_cutoff: _Optional[float] = ..., xtc_threshold: _Optional[float] = ..., xtc_probability: _Optional[float] = ..., min_keep: _Optional[int] = ...) -> None: ...
 
 class TokenMask(_message.Message):
     __slots__ = ("data", "rows")
@@ -171,24 +208,30 @@ class Output(_message.Message):
     def __init__(self, kept: _Optional[bool] = ..., max_kept: _Optional[int] = ..., seed: _Optional[bool] = ..., logprobs: _Optional[_Union[LogprobOptions, _Mapping]] = ...) -> None: ...
 
 class LogprobOptions(_message.Message):
-    __slots__ = ("kind", "top_n", "token_ids")
+    __slots__ = ("kind", "top_n", "token_ids", "target_ids", "entropy")
     KIND_FIELD_NUMBER: _ClassVar[int]
     TOP_N_FIELD_NUMBER: _ClassVar[int]
     TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
+    TARGET_IDS_FIELD_NUMBER: _ClassVar[int]
+    ENTROPY_FIELD_NUMBER: _ClassVar[int]
     kind: LogprobKind
     top_n: int
     token_ids: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, kind: _Optional[_Union[LogprobKind, str]] = ..., top_n: _Optional[int] = ..., token_ids: _Optional[_Iterable[int]] = ...) -> None: ...
+    target_ids: _containers.RepeatedScalarFieldContainer[int]
+    entropy: bool
+    def __init__(self, kind: _Optional[_Union[LogprobKind, str]] = ..., top_n: _Optional[int] = ..., token_ids: _Optional[_Iterable[int]] = ..., target_ids: _Optional[_Iterable[int]] = ..., entropy: _Optional[bool] = ...) -> None: ...
 
 class SampleResponse(_message.Message):
-    __slots__ = ("token_ids", "errors", "details")
+    __slots__ = ("token_ids", "errors", "details", "revision")
     TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
     ERRORS_FIELD_NUMBER: _ClassVar[int]
     DETAILS_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
     token_ids: _containers.RepeatedScalarFieldContainer[int]
     errors: _containers.RepeatedCompositeFieldContainer[RowError]
     details: _containers.RepeatedCompositeFieldContainer[Details]
-    def __init__(self, token_ids: _Optional[_Iterable[int]] = ..., errors: _Optional[_Iterable[_Union[RowError, _Mapping]]] = ..., details: _Optional[_Iterable[_Union[Details, _Mapping]]] = ...) -> None: ...
+    revision: int
+    def __init__(self, token_ids: _Optional[_Iterable[int]] = ..., errors: _Optional[_Iterable[_Union[RowError, _Mapping]]] = ..., details: _Optional[_Iterable[_Union[Details, _Mapping]]] = ..., revision: _Optional[int] = ...) -> None: ...
 
 class RowError(_message.Message):
     __slots__ = ("row", "reason", "message")
@@ -225,18 +268,24 @@ class Kept(_message.Message):
     def __init__(self, count: _Optional[int] = ..., token_ids: _Optional[_Iterable[int]] = ..., probs: _Optional[_Iterable[float]] = ..., cutoff: _Optional[float] = ...) -> None: ...
 
 class Logprobs(_message.Message):
-    __slots__ = ("sampled", "ranks", "top_token_ids", "top", "requested")
+    __slots__ = ("sampled", "ranks", "top_token_ids", "top", "requested", "target", "target_rank", "entropy")
     SAMPLED_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
     TOP_TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
     TOP_FIELD_NUMBER: _ClassVar[int]
     REQUESTED_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    TARGET_RANK_FIELD_NUMBER: _ClassVar[int]
+    ENTROPY_FIELD_NUMBER: _ClassVar[int]
     sampled: _containers.RepeatedScalarFieldContainer[float]
     ranks: _containers.RepeatedScalarFieldContainer[int]
     top_token_ids: _containers.RepeatedScalarFieldContainer[int]
     top: _containers.RepeatedScalarFieldContainer[float]
     requested: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, sampled: _Optional[_Iterable[float]] = ..., ranks: _Optional[_Iterable[int]] = ..., top_token_ids: _Optional[_Iterable[int]] = ..., top: _Optional[_Iterable[float]] = ..., requested: _Optional[_Iterable[float]] = ...) -> None: ...
+    target: float
+    target_rank: int
+    entropy: float
+    def __init__(self, sampled: _Optional[_Iterable[float]] = ..., ranks: _Optional[_Iterable[int]] = ..., top_token_ids: _Optional[_Iterable[int]] = ..., top: _Optional[_Iterable[float]] = ..., requested: _Optional[_Iterable[float]] = ..., target: _Optional[float] = ..., target_rank: _Optional[int] = ..., entropy: _Optional[float] = ...) -> None: ...
 
 class SampleStreamRequest(_message.Message):
     __slots__ = ("id", "request", "timeout_ms")
