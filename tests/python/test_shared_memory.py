@@ -116,4 +116,4 @@ def test_a_missing_socket_is_named(server, tmp_path):
 def test_another_servers_socket_is_noticed(server, own_server):
     shared = tokendraw.Client(server.address, shared_socket=lease_socket(own_server))
     with shared, pytest.raises(tokendraw.Error, match="same single server"):
-        shared.sample(LOGITS)
+        shared.sample(LOGITS, output_token_ids=[1000] * 1_000_000)  # Too long for a local step.

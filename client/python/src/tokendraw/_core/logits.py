@@ -112,11 +112,18 @@ class Logits:
         if self.device is None:
             return np.asarray(matrix).view(f"{matrix.dtype.byteorder}i{self.item_bytes}")
         torch = sys.modules["torch"]
-        return on_host(matrix.view(torch.int32 if self.item_bytes == 4 else torch.int16))
+        matrix = matrix.view(torch.int32 if self.item_bytes == 4 else torch.int16)
+        if self.on_gpu:
+            # PyTorch keeps pinned memory for reuse, and the GPU writes to it directly.
+            pinned = torch.empty(matrix.shape, dtype=matrix.dtype, device="cpu", pin_memory=True)
+            matrix = pinned.copy_(matrix)
+        bits: NDArray[Any] = matrix.cpu().numpy()
+        return bits
 
     def alike(self, values: NDArray[Any]) -> Array:
         """`values` as the kind of array that the logits are, on their device."""
         if self.device is None:
             return values
         tensor = sys.modules["torch"].from_numpy(values)
-        return tensor if self.matrix.is_cpu else tensor.to(self.device)
+        # CUDA has read pageable memory by the time it returns, so there is nothing to wait for.
+        return tensor if self.matrix.is_cpu else tensor.to(self.device, non_blocking=self.on_gpu)

@@ -16,14 +16,16 @@ from tokendraw._core.errors import Error
 from tokendraw._core.logits import Array, Logits
 from tokendraw._core.options import Options
 from tokendraw._core.result import Result
+from tokendraw._remote import fork
 from tokendraw._remote.call import Call
 from tokendraw._remote.channels import Channel, Channels
 from tokendraw._remote.decode import result_of
 from tokendraw._remote.duplex import AsyncDuplex, response_of
 from tokendraw._remote.encode import Part
 from tokendraw._remote.endpoint import Endpoint, size_header
-from tokendraw._remote.retry import AttemptError, Retry
+from tokendraw._remote.retry import AttemptError, LocalError, NoRoomError, Retry
 from tokendraw._remote.shared.buffers import Buffer
+from tokendraw._remote.shared.local_step import LocalStep
 from tokendraw._remote.tls import Tls
 from tokendraw.v1 import sampler_pb2 as pb
 
@@ -43,12 +45,14 @@ class AsyncClient:
         *,
         timeout: float = 30.0,
         connect_timeout: float = 10.0,
-        connections: int = 1,
+        connections: int | None = None,
         tls: Tls | None = None,
         shared_socket: str | os.PathLike[str] | None = None,
         cuda_ipc: bool = False,
     ) -> None:
-        self._endpoint = Endpoint(address, timeout, connect_timeout, shared_socket, cuda_ipc)
+        self._endpoint = Endpoint(
+            address, timeout, connect_timeout, connections, shared_socket, cuda_ipc
+        )
         closing: set[asyncio.Task[None]] = set()
 
         def discard(channel: Channel) -> None:
@@ -61,13 +65,14 @@ class AsyncClient:
         )
         self._leasing = asyncio.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._owner = 0
 
     async def sample(
         self, logits: Array, *, timeout: float | None = None, **options: Unpack[Options]
     ) -> Result:
         """As Client.sample(). Leave the logits as they are until it returns."""
         batch = Batch(Logits(logits), options)
-        parts = self._endpoint.parts(batch, self._channels.count)
+        parts = self._endpoint.parts(batch)
         if not parts:
             call = self._endpoint.call(batch, timeout)
             return result_of(batch, [await self._complete(call, self._send)])
@@ -87,7 +92,7 @@ class AsyncClient:
         """As Client.shared_array()."""
         buffer, array = self._endpoint.shared.new_array(shape, dtype)
         retry = self._endpoint.retry()
-        await self._persist(retry.delay_after, lambda: self._lease(buffer, retry))
+        await self._persist(self._endpoint.array_delay(retry), lambda: self._lease(buffer, retry))
         return array
 
     async def info(self, *, timeout: float | None = None) -> pb.GetInfoResponse:
@@ -110,18 +115,30 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    def _channel(self) -> Channel:
+    def _check_loop(self) -> None:
         loop = asyncio.get_running_loop()
-        self._loop = self._loop or loop
+        if self._loop is None:
+            self._loop, self._owner = loop, os.getpid()
+        if self._owner != os.getpid():
+            raise fork.inherited("this client")
         if self._loop is not loop:
             message = "this client belongs to another event loop; make one for each loop"
             raise Error(message, StatusCode.FAILED_PRECONDITION)
+
+    def _channel(self) -> Channel:
+        self._check_loop()
         return self._channels.next()
 
-    async def _send(self, call: Call) -> pb.SampleResponse:
+    async def _send_locally(self, call: Call) -> LocalStep | None:
+        self._check_loop()
         await self._lease(call.buffer, call.retry)
+        return call.send_locally()
+
+    async def _send(self, call: Call) -> pb.SampleResponse:
+        if (step := await self._send_locally(call)) is not None:
+            return await step.wait_async()
         payload = call.payload()
-        response: pb.SampleResponse = await self._channel().sample(
+        response: pb.SampleResponse = await self._channels.next(call.parts).sample(
             payload, timeout=call.retry.remaining(), metadata=size_header(payload)
         )
         return response
@@ -129,12 +146,25 @@ class AsyncClient:
     async def _lease(self, buffer: Buffer | None, retry: Retry) -> None:
         if buffer is None or buffer.lease is not None:
             return
+        try:
+            await asyncio.wait_for(self._renew(buffer, retry), retry.remaining())
+        except asyncio.TimeoutError:
+            raise LocalError(StatusCode.DEADLINE_EXCEEDED, "the lease had no answer") from None
+        except NoRoomError:
+            self._endpoint.shared.release_idle()
+            raise
+
+    async def _renew(self, buffer: Buffer, retry: Retry) -> None:
         async with self._leasing:
             self._channels.check_open()
             if buffer.lease is None:
                 shared = self._endpoint.shared
+                lease = await asyncio.to_thread(shared.lease, buffer, retry.remaining())
+                if self._channels.closed:
+                    lease.close()
+                self._channels.check_open()
                 # Adopted on the loop's thread, so that no task writes while the pages change.
-                buffer.adopt(await asyncio.to_thread(shared.lease, buffer, retry.remaining()))
+                buffer.adopt(lease)
 
     async def _complete(self, call: Call, send: Send) -> tuple[Part, pb.SampleResponse]:
         try:
@@ -161,6 +191,7 @@ class AsyncStream:
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
         self._duplex: AsyncDuplex | None = None
+        self._local_steps: set[LocalStep] = set()
         self._closed = False
 
     async def sample(
@@ -174,6 +205,8 @@ class AsyncStream:
     async def close(self) -> None:
         """Steps without a reply fail."""
         self._closed = True
+        for step in self._local_steps:
+            step.cancel()
         if self._duplex is not None:
             await self._duplex.close()
 
@@ -186,13 +219,24 @@ class AsyncStream:
     async def _send(self, call: Call) -> pb.SampleResponse:
         if call.avoids_streams:
             return await self._client._send(call)
+        self._check_open()
         await self._client._lease(call.buffer, call.retry)
-        if self._closed:
-            raise Error("the stream is closed", StatusCode.CANCELLED)
+        self._check_open()
+        if (step := call.send_locally()) is not None:
+            self._local_steps.add(step)
+            try:
+                return await step.wait_async()
+            finally:
+                self._local_steps.remove(step)
         if self._duplex is None or self._duplex.is_broken:
-            self._duplex = AsyncDuplex(self._client._channel())
+            self._duplex = AsyncDuplex(self._client._channels)
         try:
             outcome = await asyncio.wait_for(self._duplex.send(call), call.retry.remaining())
         except asyncio.TimeoutError:
             raise AttemptError(StatusCode.DEADLINE_EXCEEDED, "the step had no reply") from None
         return response_of(call, outcome)
+
+    def _check_open(self) -> None:
+        self._client._check_loop()
+        if self._closed:
+            raise Error("the stream is closed", StatusCode.CANCELLED)

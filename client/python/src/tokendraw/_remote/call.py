@@ -13,6 +13,7 @@ from tokendraw._remote import encode
 from tokendraw._remote.retry import AttemptError, Retry
 from tokendraw._remote.shared.buffers import Buffer
 from tokendraw._remote.shared.lease import Lease
+from tokendraw._remote.shared.local_step import LocalStep
 from tokendraw._remote.shared.placement import Place
 
 
@@ -23,10 +24,19 @@ class Call(abc.ABC):
     buffer: Buffer | None = None
     # Set when a stream was ended by a step that may have been this one.
     avoids_streams = False
+    # How many calls the batch was split into.
+    parts = 1
 
     @abc.abstractmethod
     def payload(self) -> bytes:
         """The serialized SampleRequest."""
+
+    def send_locally(self) -> LocalStep | None:
+        """None if this attempt must go by gRPC."""
+        return None
+
+    def give_way(self) -> None:  # noqa: B027
+        """Ends a lease that only this call uses, until its next attempt."""
 
     def delay_after(self, failure: AttemptError) -> float:
         return self.retry.delay_after(failure)
@@ -39,7 +49,10 @@ class Call(abc.ABC):
 class InlineCall(Call):
     """Holds a copy of its rows."""
 
-    def __init__(self, batch: Batch, part: encode.Part, bits: NDArray[Any], retry: Retry) -> None:
+    def __init__(
+        self, batch: Batch, part: encode.Part, bits: NDArray[Any], retry: Retry, parts: int = 1
+    ) -> None:
+        self.parts = parts
         self.part = part
         self.retry = retry
         self._payload = encode.inline_request(batch, part, bits)
@@ -62,34 +75,52 @@ class InlineCall(Call):
 class SharedCall(Call):
     """Names its rows' place in a buffer."""
 
-    buffer: Buffer
     _sent_with: Lease | None = None
 
     def __init__(self, batch: Batch, place: Place, retry: Retry) -> None:
         self.part = encode.whole(batch)
         self.retry = retry
         self.buffer = place.buffer
-        self._place = place
+        self._offset, self._row_stride, self._pool = place.offset, place.row_stride, place.pool
         logits = batch.logits
         self._shape = (logits.rows, logits.vocab, logits.dtype, batch.probabilities)
         self._rest = encode.request_for(batch, self.part).SerializeToString()
 
     def payload(self) -> bytes:
-        lease, place = self.buffer.lease, self._place
-        if lease is None:
-            raise AttemptError(StatusCode.NOT_FOUND, "another call found the lease gone")
-        self._sent_with = lease
-        logits = encode.shared_logits(lease.buffer_id, place.offset, place.row_stride, self._shape)
-        return logits + self._rest
+        return self._payload_for(self._lease())
+
+    def send_locally(self) -> LocalStep | None:
+        lease = self._lease()
+        if not lease.max_step_bytes:
+            return None
+        step = LocalStep(lease, self.retry)
+        packet = encode.stream_step(1, self._payload_for(lease), self.retry.remaining())
+        return step if step.send(packet) else None
+
+    def give_way(self) -> None:
+        if self._pool is not None and self.buffer is not None:
+            self.buffer.release()
 
     def delay_after(self, failure: AttemptError) -> float:
-        lease = self._sent_with
+        lease, buffer = self._sent_with, self.buffer
         # Another call on the same array may have renewed the lease already.
-        is_current = lease is self.buffer.lease
+        is_current = buffer is not None and lease is buffer.lease
         is_unknown = failure.code is StatusCode.NOT_FOUND
         if lease is not None and is_current and (is_unknown or not lease.is_connected()):
-            self.buffer.release()
+            lease.close()
         return super().delay_after(failure)
 
     def finish(self) -> None:
-        self._place.vacate()
+        buffer, self.buffer, self._sent_with = self.buffer, None, None
+        if self._pool is not None and buffer is not None:
+            self._pool.give_back(buffer)
+
+    def _lease(self) -> Lease:
+        self._sent_with = lease = self.buffer.lease if self.buffer else None
+        if lease is None:
+            raise AttemptError(StatusCode.NOT_FOUND, "another call found the lease gone")
+        return lease
+
+    def _payload_for(self, lease: Lease) -> bytes:
+        logits = encode.shared_logits(lease.buffer_id, self._offset, self._row_stride, self._shape)
+        return logits + self._rest

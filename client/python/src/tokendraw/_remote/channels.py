@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -11,17 +13,26 @@ from types import ModuleType
 from typing import Any
 
 import grpc
+import grpc.aio
 
 from tokendraw._core.errors import Error, InvalidArgumentError
+from tokendraw._remote import fork, proxy
 from tokendraw._remote.tls import Tls, check_files, read_pems
 from tokendraw.v1 import sampler_pb2 as pb
 
 SERVICE = "tokendraw.v1.Sampler"
 TLS_CHECK_INTERVAL = 1.0
+# A server allows a connection at least 100 calls at once, and gRPC queues the rest without a word.
+STREAMS_PER_CHANNEL = 64
+# Together under 10 s, after which a frozen replica is left. Servers allow a ping every 5 s.
+_PING_INTERVAL_MS = 6000
+_PING_TIMEOUT_MS = 3000
 _SERVICE_CONFIG = {
     "loadBalancingConfig": [{"round_robin": {}}],
     "healthCheckConfig": {"serviceName": SERVICE},
 }
+# A child must neither close its parent's channels nor let them be collected.
+_inherited: list[Channel] = []
 
 
 class Channel:
@@ -29,6 +40,9 @@ class Channel:
 
     def __init__(self, channel: Any) -> None:
         self.close = channel.close
+        self.is_async = isinstance(channel, grpc.aio.Channel)
+        # A token for each stream that is open on it.
+        self.streams: set[object] = set()
         self.sample = channel.unary_unary(f"/{SERVICE}/Sample", None, pb.SampleResponse.FromString)
         self.stream = channel.stream_stream(
             f"/{SERVICE}/SampleStream", None, pb.SampleStreamResponse.FromString
@@ -47,16 +61,16 @@ class Channels:
         self,
         api: ModuleType,
         address: str,
-        count: int,
+        count: int | None,
         connect_timeout: float,
         tls: Tls | None,
         discard: Callable[[Channel], object],
     ) -> None:
         if not isinstance(address, str) or not address or address.startswith(("http:", "https:")):
             raise InvalidArgumentError(f"address must be HOST:PORT or unix:PATH, not {address!r}")
-        if not isinstance(count, int) or count < 1:
+        if count is not None and (not isinstance(count, int) or count < 1):
             raise InvalidArgumentError(f"connections must be at least 1, not {count!r}")
-        self.count = count
+        self._count = count or 1
         self._api, self._address, self._tls, self._discard = api, address, tls, discard
         self._options: list[tuple[str, int | str]] = [
             ("grpc.service_config", json.dumps(_SERVICE_CONFIG)),
@@ -71,7 +85,14 @@ class Channels:
             # Despite its name, how long one attempt to connect may take.
             ("grpc.min_reconnect_backoff_ms", max(100, int(connect_timeout * 1000))),
             ("grpc.dns_min_time_between_resolutions_ms", 1000),
+            ("grpc.keepalive_time_ms", _PING_INTERVAL_MS),
+            # Which of these two ends the wait for an answer depends on the release of gRPC.
+            ("grpc.keepalive_timeout_ms", _PING_TIMEOUT_MS),
+            ("grpc.http2.ping_timeout_ms", _PING_TIMEOUT_MS),
+            ("grpc.http2.max_pings_without_data", 0),
         ]
+        if proxy.is_local(address):
+            self._options.append(("grpc.enable_http_proxy", 0))
         if tls is not None:
             if not isinstance(tls, Tls):
                 raise InvalidArgumentError(f"tls must be a tokendraw.Tls, not {tls!r}")
@@ -85,15 +106,29 @@ class Channels:
         self._open: list[Channel] = []
         self._replaced: list[Channel] = []
         self.closed = False
+        # The process that has opened channels.
+        self._owner: int | None = None
+        fork.in_child(self, Channels._disown)
 
-    def next(self) -> Channel:
+    def next(self, parts: int = 1) -> Channel:
+        """For a whole call, or for one of the `parts` that it is split into."""
+        self.check_owner()
         with self._lock:
-            self.check_open()
-            if self._tls is not None and time.monotonic() >= self._next_tls_check:
-                self._reload(self._tls)
-            if not self._open:
-                self._open = [self._connect() for _ in range(self.count)]
-            return self._open[next(self._turn) % self.count]
+            return self._at(next(self._turn) % max(self._count, parts))
+
+    def for_stream(self) -> tuple[Channel, Callable[[], object]]:
+        """A channel with room, and what to call when the stream has ended."""
+        self.check_owner()
+        with self._lock:
+            index = next(self._turn) % self._count
+            while len((channel := self._at(index)).streams) >= STREAMS_PER_CHANNEL:
+                index += 1
+            channel.streams.add(token := object())
+            return channel, functools.partial(channel.streams.discard, token)
+
+    def check_owner(self) -> None:
+        if self._owner is not None and self._owner != os.getpid():
+            raise fork.inherited(f"the gRPC connection to {self._address}")
 
     def check_open(self) -> None:
         if self.closed:
@@ -106,7 +141,27 @@ class Channels:
             self.closed, self._open, self._replaced = True, [], []
             return channels
 
+    def _at(self, index: int) -> Channel:
+        self.check_open()
+        if self._tls is not None and time.monotonic() >= self._next_tls_check:
+            self._reload(self._tls)
+        while len(self._open) <= index:
+            self._open.append(self._connect())
+            self._owner = os.getpid()
+        return self._open[index]
+
+    def _disown(self) -> None:
+        _inherited.extend(self._open + self._replaced)
+        self._lock, self._open, self._replaced = threading.Lock(), [], []
+
     def _connect(self) -> Channel:
+        if self._api is grpc.aio and any(channel.is_async for channel in _inherited):
+            # All of a process's channels share one poller, and its thread did not survive.
+            raise Error(
+                "grpc.aio cannot work after a fork at which the parent had an AsyncClient open; "
+                "use a Client, or start processes with the spawn method",
+                grpc.StatusCode.FAILED_PRECONDITION,
+            )
         if self._tls is None:
             return Channel(self._api.insecure_channel(self._address, self._options))
         credentials = grpc.ssl_channel_credentials(*self._pems)

@@ -20,13 +20,15 @@ from tokendraw._core.errors import Error
 from tokendraw._core.logits import Array, Logits
 from tokendraw._core.options import Options
 from tokendraw._core.result import Result
+from tokendraw._remote import fork
 from tokendraw._remote.call import Call
 from tokendraw._remote.channels import Channels
 from tokendraw._remote.decode import result_of
-from tokendraw._remote.duplex import Duplex, response_of
+from tokendraw._remote.duplex import Duplex, Outcome, response_of
 from tokendraw._remote.endpoint import Endpoint, size_header
-from tokendraw._remote.retry import AttemptError, Retry
+from tokendraw._remote.retry import AttemptError, LocalError, NoRoomError, Retry
 from tokendraw._remote.shared.buffers import Buffer
+from tokendraw._remote.shared.local_step import LocalStep
 from tokendraw._remote.tls import Tls
 from tokendraw.v1 import sampler_pb2 as pb
 
@@ -35,7 +37,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Job = TypeVar("Job", Call, Retry)
-Attempt = Callable[[], pb.SampleResponse]
+# Past this many uncollected steps, a client reads the replies that have come to reuse their leases.
+_MAX_UNREAD = 16
 
 
 class Client:
@@ -45,9 +48,11 @@ class Client:
         address: HOST:PORT or unix:PATH. Calls are spread over all that the name resolves to.
         timeout: Seconds for a call, its retries included.
         connect_timeout: Seconds after which a call gives up if it has had no connection.
-        connections: How many connections a large batch is split over.
+        connections: How many connections a large batch is split over. By default a batch of
+            4 MB or more takes up to 8, and all other calls share one.
         tls: Turns TLS on.
-        shared_socket: The server's --shared_socket. Logits then travel through shared memory.
+        shared_socket: The server's --shared_socket. Logits then travel through shared memory, and
+            steps over that socket.
         cuda_ipc: Leave CUDA tensors on the GPU, which must be the server's too.
     """
 
@@ -57,16 +62,19 @@ class Client:
         *,
         timeout: float = 30.0,
         connect_timeout: float = 10.0,
-        connections: int = 1,
+        connections: int | None = None,
         tls: Tls | None = None,
         shared_socket: str | os.PathLike[str] | None = None,
         cuda_ipc: bool = False,
     ) -> None:
-        self._endpoint = Endpoint(address, timeout, connect_timeout, shared_socket, cuda_ipc)
+        self._endpoint = Endpoint(
+            address, timeout, connect_timeout, connections, shared_socket, cuda_ipc
+        )
         self._channels = Channels(
             grpc, address, connections, self._endpoint.connect_timeout, tls, lambda old: old.close()
         )
-        self._leasing = threading.Lock()
+        self._start_afresh()
+        fork.in_child(self, Client._start_afresh)
 
     def sample(
         self, logits: Array, *, timeout: float | None = None, **options: Unpack[Options]
@@ -79,7 +87,7 @@ class Client:
             Error: Anything else, such as an unreachable server.
         """
         batch = Batch(Logits(logits), options)
-        if parts := self._endpoint.parts(batch, self._channels.count):
+        if parts := self._endpoint.parts(batch):
             return self._sample_in_parts(batch, self._endpoint.calls(batch, parts, timeout))
         call = self._endpoint.call(batch, timeout)
         try:
@@ -98,7 +106,9 @@ class Client:
         but writes by other threads at that moment may be lost: give each thread its own.
         """
         buffer, array = self._endpoint.shared.new_array(shape, dtype)
-        self._persist(self._endpoint.retry(), functools.partial(self._lease, buffer))
+        retry = self._endpoint.retry()
+        lease = functools.partial(self._lease, buffer)
+        self._persist(retry, lease, delay_after=self._endpoint.array_delay(retry))
         return array
 
     def info(self, *, timeout: float | None = None) -> pb.GetInfoResponse:
@@ -111,6 +121,7 @@ class Client:
 
     def close(self) -> None:
         """Ends connections and leases. Calls in flight fail."""
+        self._read_replies()
         for channel in self._channels.shut():
             channel.close()
         self._endpoint.close()
@@ -121,10 +132,22 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _start_afresh(self) -> None:
+        self._leasing = threading.Lock()
+        # Steps in shared memory whose replies have not been read.
+        self._unread: set[weakref.ref[Step]] = set()
+
+    def _steps(self) -> list[Step]:
+        return [step for reference in self._unread.copy() if (step := reference())]
+
+    def _read_replies(self) -> None:
+        for step in self._steps():
+            step._read_if_answered()
+
     def _sample_in_parts(self, batch: Batch, calls: Iterable[Call]) -> Result:
         sent: list[tuple[Call, Any]] = []
         try:
-            sent.extend((call, self._send(call, wait=False)) for call in calls)
+            sent.extend((call, self._send_rpc(call, wait=False)) for call in calls)
             replies = [
                 (call.part, self._persist(call, self._send, rpc.result)) for call, rpc in sent
             ]
@@ -133,22 +156,45 @@ class Client:
                 rpc.cancel()
         return result_of(batch, replies)
 
-    def _send(self, call: Call, wait: bool = True) -> Any:
-        method = self._channels.next().sample
+    def _send(self, call: Call) -> pb.SampleResponse:
+        if (step := self._send_locally(call)) is not None:
+            return step.wait()
+        response: pb.SampleResponse = self._send_rpc(call)
+        return response
+
+    def _send_locally(self, call: Call) -> LocalStep | None:
         if call.buffer is not None and call.buffer.lease is None:
             self._lease(call.buffer, call.retry)
+        return call.send_locally()
+
+    def _send_rpc(self, call: Call, wait: bool = True) -> Any:
+        method = self._channels.next(call.parts).sample
         payload = call.payload()
         send = method if wait else method.future
         return send(payload, call.retry.remaining(), size_header(payload))
 
     def _lease(self, buffer: Buffer, retry: Retry) -> None:
-        with self._leasing:
+        if not self._leasing.acquire(timeout=retry.remaining()):
+            raise LocalError(StatusCode.DEADLINE_EXCEEDED, "another lease had no answer")
+        try:
             self._channels.check_open()
             if buffer.lease is None:
                 buffer.adopt(self._endpoint.shared.lease(buffer, retry.remaining()))
+            if self._channels.closed:
+                buffer.release()  # close() came too early to see this lease.
+        except NoRoomError:
+            self._read_replies()
+            self._endpoint.shared.release_idle()
+            raise
+        finally:
+            self._leasing.release()
 
     def _persist(
-        self, job: Job, attempt: Callable[[Job], T], begun: Callable[[], T] | None = None
+        self,
+        job: Job,
+        attempt: Callable[[Job], T],
+        begun: Callable[[], T] | None = None,
+        delay_after: Callable[[AttemptError], float] | None = None,
     ) -> T:
         """`begun` waits for a first attempt that is already under way."""
         while True:
@@ -160,7 +206,8 @@ class Client:
                 failure = error
             begun = None
             self._channels.check_open()
-            self._pause(job.delay_after(failure), reconnecting=failure.pushback is None)
+            reconnecting = failure.pushback is None and not isinstance(failure, LocalError)
+            self._pause((delay_after or job.delay_after)(failure), reconnecting)
 
     def _pause(self, seconds: float, reconnecting: bool) -> None:
         end = time.monotonic() + seconds
@@ -173,7 +220,10 @@ class Client:
 
 
 class Stream:
-    """Steps over one gRPC stream, which is reopened when it breaks. Made by Client.stream()."""
+    """Steps over the shared socket, or over one gRPC stream that is reopened when it breaks.
+
+    Made by Client.stream().
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -181,6 +231,7 @@ class Stream:
         self._duplex: Duplex | None = None
         self._finalizer: Any = None
         self._closed = False
+        fork.in_child(self, Stream._renew_lock)
 
     def sample(
         self, logits: Array, *, timeout: float | None = None, **options: Unpack[Options]
@@ -196,12 +247,9 @@ class Stream:
         The logits may be reused at once, unless they are in a shared_array().
         """
         batch = Batch(Logits(logits), options)
-        call = self._client._endpoint.call(batch, timeout)
-        try:
-            begun = self._begin(call)
-        except AttemptError as failure:
-            begun = functools.partial(_raise, failure)
-        return Step(batch, call, lambda: self._client._persist(call, self._send, begun))
+        if len(self._client._unread) >= _MAX_UNREAD:
+            self._client._read_replies()
+        return Step(self, batch, self._client._endpoint.call(batch, timeout))
 
     def close(self) -> None:
         """Steps without a reply fail."""
@@ -209,6 +257,10 @@ class Stream:
             self._closed = True
             if self._finalizer is not None:
                 self._finalizer()
+        for step in self._client._steps():
+            if step._stream is self:
+                step._read_if_answered()
+                step._cancel()
 
     def __enter__(self) -> Self:
         return self
@@ -216,55 +268,112 @@ class Stream:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _send(self, call: Call) -> pb.SampleResponse:
-        response: pb.SampleResponse
-        response = self._client._send(call) if call.avoids_streams else self._begin(call)()
-        return response
+    def _renew_lock(self) -> None:
+        self._lock = threading.Lock()
 
-    def _begin(self, call: Call) -> Attempt:
+    def _begin(self, call: Call) -> LocalStep | _StreamStep:
+        self._check_open()
+        if (step := self._client._send_locally(call)) is not None:
+            return step
+        self._client._channels.check_owner()
         with self._lock:
-            if self._closed:
-                raise Error("the stream is closed", StatusCode.CANCELLED)
+            self._check_open()
             if self._duplex is None or self._duplex.is_broken:
                 if self._finalizer is not None:
                     self._finalizer()
-                self._duplex = Duplex(self._client._channels.next())
+                self._duplex = Duplex(self._client._channels)
                 self._finalizer = weakref.finalize(self, self._duplex.close)
             duplex = self._duplex
-        if call.buffer is not None and call.buffer.lease is None:
-            self._client._lease(call.buffer, call.retry)
-        future = duplex.send(call)
+        return _StreamStep(call, duplex.send(call))
 
-        def wait() -> pb.SampleResponse:
-            try:
-                return response_of(call, future.result(call.retry.remaining()))
-            except concurrent.futures.TimeoutError:
-                raise AttemptError(StatusCode.DEADLINE_EXCEEDED, "the step had no reply") from None
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Error("the stream is closed", StatusCode.CANCELLED)
 
-        return wait
+
+class _StreamStep:
+    """An attempt over gRPC, with the methods of a LocalStep."""
+
+    def __init__(self, call: Call, future: concurrent.futures.Future[Outcome]) -> None:
+        self._call, self._future = call, future
+
+    def wait(self) -> pb.SampleResponse:
+        try:
+            return response_of(self._call, self._future.result(self._call.retry.remaining()))
+        except concurrent.futures.TimeoutError:
+            raise AttemptError(StatusCode.DEADLINE_EXCEEDED, "the step had no reply") from None
+
+    def is_answered(self) -> bool:
+        return self._future.done()
 
 
 class Step:
     """A step in flight. Made by Stream.submit()."""
 
-    def __init__(self, batch: Batch, call: Call, complete: Attempt) -> None:
-        self._batch, self._call, self._complete = batch, call, complete
+    def __init__(self, stream: Stream, batch: Batch, call: Call) -> None:
+        self._stream, self._batch, self._call = stream, batch, call
+        self._owner = os.getpid()
         self._lock = threading.Lock()
         self._outcome: Result | Error | None = None
+        # The latest attempt, or how it ended.
+        self._attempt: LocalStep | _StreamStep | pb.SampleResponse | AttemptError
+        try:
+            self._attempt = stream._begin(call)
+        except AttemptError as failure:
+            self._attempt = failure
+        if call.buffer is not None:
+            unread = stream._client._unread
+            unread.add(weakref.ref(self, unread.discard))
 
     def result(self) -> Result:
         """Waits for the reply, sending the step again if need be. Raises as sample() does."""
+        if self._outcome is None and self._owner != os.getpid():
+            raise fork.inherited("this step")
         with self._lock:
             if self._outcome is None:
                 try:
-                    self._outcome = result_of(self._batch, [(self._call.part, self._complete())])
+                    reply = self._stream._client._persist(self._call, self._resend, self._wait)
+                    self._outcome = result_of(self._batch, [(self._call.part, reply)])
                 except Error as error:
                     self._outcome = error
-                self._call.finish()
+                self._finish()
         if isinstance(self._outcome, Error):
             raise self._outcome
         return self._outcome
 
+    def _wait(self) -> pb.SampleResponse:
+        attempt = self._attempt
+        if isinstance(attempt, AttemptError):
+            raise attempt
+        if isinstance(attempt, pb.SampleResponse):
+            return attempt
+        self._attempt = reply = attempt.wait()
+        return reply
 
-def _raise(failure: AttemptError) -> pb.SampleResponse:
-    raise failure
+    def _resend(self, call: Call) -> pb.SampleResponse:
+        if call.avoids_streams:
+            return self._stream._client._send(call)
+        self._attempt = self._stream._begin(call)
+        return self._wait()
+
+    def _read_if_answered(self) -> None:
+        """Frees the step's lease before the caller asks for the result."""
+        if not self._lock.acquire(blocking=False):
+            return
+        try:
+            if isinstance(self._attempt, LocalStep | _StreamStep) and self._attempt.is_answered():
+                self._wait()
+                self._finish()
+        except AttemptError as failure:
+            self._attempt = failure
+            self._call.give_way()
+        finally:
+            self._lock.release()
+
+    def _cancel(self) -> None:
+        if isinstance(attempt := self._attempt, LocalStep):
+            attempt.cancel()
+
+    def _finish(self) -> None:
+        self._call.finish()
+        self._stream._client._unread.discard(weakref.ref(self))

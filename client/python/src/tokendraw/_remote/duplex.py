@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import itertools
+import os
 import queue
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -15,7 +16,7 @@ from grpc import StatusCode
 
 from tokendraw._remote import encode
 from tokendraw._remote.call import Call
-from tokendraw._remote.channels import Channel
+from tokendraw._remote.channels import Channels
 from tokendraw._remote.retry import AttemptError
 from tokendraw.v1 import sampler_pb2 as pb
 
@@ -36,9 +37,10 @@ def response_of(call: Call, outcome: Outcome) -> pb.SampleResponse:
 
 
 class _Steps:
-    """The futures of the steps in flight."""
+    """The futures of the steps in flight, and the stream's place on a channel."""
 
-    def __init__(self) -> None:
+    def __init__(self, vacate: Callable[[], object]) -> None:
+        self._vacate = vacate
         self._lock = threading.Lock()
         self._ids = itertools.count(1)
         self._waiting: dict[int, Any] = {}
@@ -61,6 +63,7 @@ class _Steps:
             future.set_result(reply)
 
     def end(self, error: grpc.RpcError | None) -> None:
+        self._vacate()
         with self._lock:
             if error is None:
                 self.ending = AttemptError(StatusCode.UNAVAILABLE, "the stream ended")
@@ -73,10 +76,12 @@ class _Steps:
 
 
 class Duplex:
-    def __init__(self, channel: Channel) -> None:
-        self._steps = _Steps()
+    def __init__(self, channels: Channels) -> None:
+        channel, vacate = channels.for_stream()
+        self._steps = _Steps(vacate)
         self._outgoing: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._rpc = channel.stream(iter(self._outgoing.get, None))
+        self._owner = os.getpid()
         threading.Thread(target=self._read, name="tokendraw-stream", daemon=True).start()
 
     @property
@@ -89,7 +94,8 @@ class Duplex:
         return future
 
     def close(self) -> None:
-        self._rpc.cancel()
+        if os.getpid() == self._owner:
+            self._rpc.cancel()
 
     def _read(self) -> None:
         failure = None
@@ -104,8 +110,9 @@ class Duplex:
 
 
 class AsyncDuplex:
-    def __init__(self, channel: Channel) -> None:
-        self._steps = _Steps()
+    def __init__(self, channels: Channels) -> None:
+        channel, vacate = channels.for_stream()
+        self._steps = _Steps(vacate)
         self._outgoing: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._rpc = channel.stream(self._messages())
         self._reader = asyncio.create_task(self._read())

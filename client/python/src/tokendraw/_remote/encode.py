@@ -100,6 +100,8 @@ def shared_logits(
 def inline_request(batch: Batch, part: Part, bits: NDArray[Any]) -> bytes:
     """Frames the logits by hand: that copies them once, where protobuf would three times."""
     rows = bits[part.rows.start : part.rows.stop].astype(f"<i{bits.itemsize}", copy=False)
+    if rows.nbytes >= 1 << 20:
+        _keep_freed_memory()
     pieces: list[Any]
     if not rows.flags.c_contiguous and rows[0].flags.c_contiguous:
         pieces = list(rows)
@@ -116,6 +118,16 @@ def stream_step(step_id: int, request: bytes, timeout: float) -> bytes:
     head = pb.SampleStreamRequest(id=step_id, timeout_ms=min(int(timeout * 1000) + 1, 2**32 - 1))
     start = _field_start(pb.SampleStreamRequest.REQUEST_FIELD_NUMBER, len(request))
     return b"".join([head.SerializeToString(), start, request])
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Spares each request, and grpcio's copy of it, page faults that cost more than the sending.
+
+    glibc keeps free memory up to twice the largest block that it has seen freed, if that block is
+    under 32 MiB. This one is never touched.
+    """
+    np.empty(31 << 20, np.uint8)
 
 
 def _logits_of(rows: int, vocab: int, dtype: pb.Dtype, probabilities: bool) -> pb.Logits:

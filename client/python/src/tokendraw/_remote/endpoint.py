@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tokendraw._core.batch import Batch
 from tokendraw._core.errors import InvalidArgumentError
 from tokendraw._remote import encode
 from tokendraw._remote.call import Call, InlineCall, SharedCall
-from tokendraw._remote.retry import Retry, checked_seconds
+from tokendraw._remote.retry import AttemptError, NoRoomError, Retry, checked_seconds
 from tokendraw._remote.shared.placement import SharedBuffers
+from tokendraw._remote.shared.pool import IDLE_SECONDS
+
+# grpcio copies a whole request before it sends any. In parts, one travels while the next is copied.
+_DEFAULT_PART_BYTES = 2_000_000
+_DEFAULT_PARTS = 8
 
 
 class Endpoint:
@@ -19,12 +24,14 @@ class Endpoint:
         address: str,
         timeout: float,
         connect_timeout: float,
+        connections: int | None,
         shared_socket: str | os.PathLike[str] | None,
         cuda_ipc: bool,
     ) -> None:
         if cuda_ipc and shared_socket is None:
             raise InvalidArgumentError("cuda_ipc needs shared_socket, the server's --shared_socket")
         self._address = address
+        self._connections = connections
         self._timeout = checked_seconds("timeout", timeout)
         self.connect_timeout = checked_seconds("connect_timeout", connect_timeout)
         self._shared = None if shared_socket is None else SharedBuffers(shared_socket, cuda_ipc)
@@ -39,14 +46,33 @@ class Endpoint:
         seconds = self._timeout if timeout is None else checked_seconds("timeout", timeout)
         return Retry(self._address, seconds, self.connect_timeout)
 
-    def parts(self, batch: Batch, most: int) -> list[encode.Part]:
+    def array_delay(self, retry: Retry) -> Callable[[AttemptError], float]:
+        """An array waits for room only until idle clients have had time to give way."""
+        patience = self.retry(min(self._timeout, 3 * IDLE_SECONDS))
+
+        def delay_after(failure: AttemptError) -> float:
+            return (patience if isinstance(failure, NoRoomError) else retry).delay_after(failure)
+
+        return delay_after
+
+    def parts(self, batch: Batch) -> list[encode.Part]:
         """How to split the batch; empty if it goes whole."""
-        return encode.split(batch, most) if most > 1 and self._shared is None else []
+        if self._shared is not None or self._connections == 1:
+            return []
+        most = self._connections
+        if most is None:
+            size = batch.logits.rows * batch.logits.row_bytes
+            most = min(size // _DEFAULT_PART_BYTES, _DEFAULT_PARTS)
+        return encode.split(batch, most)
 
     def call(self, batch: Batch, timeout: float | None) -> Call:
         retry = self.retry(timeout)
         if self._shared is not None:
-            return SharedCall(batch, self._shared.place(batch.logits), retry)
+            place = self._shared.place(batch.logits)
+            try:
+                return SharedCall(batch, place, retry)  # Encodes while the GPU copies.
+            finally:
+                place.buffer.finish_write()
         return InlineCall(batch, encode.whole(batch), batch.logits.bits(), retry)
 
     def calls(
@@ -54,7 +80,7 @@ class Endpoint:
     ) -> Iterator[Call]:
         """One by one, so that a part can be on its way while the next is copied."""
         retry, bits = self.retry(timeout), batch.logits.bits()
-        return (InlineCall(batch, part, bits, retry.twin()) for part in parts)
+        return (InlineCall(batch, part, bits, retry.twin(), len(parts)) for part in parts)
 
     def close(self) -> None:
         if self._shared is not None:

@@ -10,6 +10,7 @@ from typing import Any
 from grpc import StatusCode
 
 from tokendraw._core.errors import STATUS_BY_NUMBER, Error, InvalidArgumentError, error_for
+from tokendraw._remote import proxy
 from tokendraw.v1 import sampler_pb2 as pb
 
 FIRST_BACKOFF = 0.01
@@ -47,6 +48,14 @@ class AttemptError(Exception):
     def from_failure(cls, failure: pb.Failure) -> AttemptError:
         code = STATUS_BY_NUMBER.get(failure.code, StatusCode.UNKNOWN)
         return cls(code, failure.message, failure.retry_after_ms / 1000)
+
+
+class LocalError(AttemptError):
+    """On the shared socket, so gRPC's connection and the proxy had no part in it."""
+
+
+class NoRoomError(LocalError):
+    """A lease would fit the server's quotas if others ended."""
 
 
 def checked_seconds(name: str, seconds: float) -> float:
@@ -89,8 +98,10 @@ class Retry:
                     code,
                 ) from None
         elif code is StatusCode.DEADLINE_EXCEEDED:
-            raise self._expired(f"{failure}{self._last_failure}") from None
-        elif code not in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED) or (pushback or 0) < 0:
+            raise self._expired(failure, self._last_failure) from None
+        elif not isinstance(failure, NoRoomError) and (
+            code not in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED) or (pushback or 0) < 0
+        ):
             raise error_for(code, f"{failure} (from {self._address})") from None
 
         delay = self._backoff * _jitter.uniform(0.5, 1)
@@ -101,7 +112,7 @@ class Retry:
             self._disconnected_at = None
             delay = max(delay, (pushback or 0) * _jitter.uniform(1, 1.25))
         if now + delay >= self._deadline:
-            raise self._expired(str(failure)) from None
+            raise self._expired(failure) from None
         self._attempted_at = now + delay
         self._last_failure = f", after: {failure}"
         return delay
@@ -116,11 +127,18 @@ class Retry:
         if patience <= 0:
             raise Error(
                 f"cannot reach a tokendraw server at {self._address} "
-                f"(tried for {self._connect_timeout:g} s): {failure}",
+                f"(tried for {self._connect_timeout:g} s): {failure}{self._route(failure)}",
                 StatusCode.UNAVAILABLE,
             ) from None
         return patience
 
-    def _expired(self, cause: str) -> Error:
-        message = f"no result from {self._address} within {self._timeout:g} s: {cause}"
-        return Error(message, StatusCode.DEADLINE_EXCEEDED)
+    def _expired(self, failure: AttemptError, earlier: str = "") -> Error:
+        within = f"{self._address} within {self._timeout:g} s: {failure}{earlier}"
+        if isinstance(failure, NoRoomError):
+            return Error(f"no room for a lease at {within}", failure.code)
+        return Error(f"no result from {within}{self._route(failure)}", StatusCode.DEADLINE_EXCEEDED)
+
+    def _route(self, failure: AttemptError) -> str:
+        if isinstance(failure, LocalError) or failure.pushback is not None:
+            return ""
+        return proxy.note_for(self._address)

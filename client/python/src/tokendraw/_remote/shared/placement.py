@@ -16,13 +16,11 @@ import numpy as np
 
 from tokendraw._core.errors import InvalidArgumentError
 from tokendraw._core.logits import Array, Logits, wire_dtype
-from tokendraw._remote.shared.buffers import Buffer, CudaBuffer, HostBuffer
+from tokendraw._remote import fork
+from tokendraw._remote.shared.buffers import Buffer
+from tokendraw._remote.shared.host_buffer import ArrayBuffer
 from tokendraw._remote.shared.lease import Lease
-
-# CUDA packs smaller allocations into one block, and a handle would export all of it.
-_GRANULE = 2 << 20
-# A burst must not keep the leases that the server has for all its callers.
-_MAX_IDLE = 8
+from tokendraw._remote.shared.pool import Pool
 
 
 @dataclass(slots=True)
@@ -31,16 +29,7 @@ class Place:
     offset: int = 0
     row_stride: int = 0
     # Where a staging buffer goes back after the call; None for the caller's own array.
-    pool: list[Buffer] | None = None
-
-    def vacate(self) -> None:
-        pool, self.pool = self.pool, None
-        if pool is None:
-            return
-        if len(pool) < _MAX_IDLE:
-            pool.append(self.buffer)
-        else:
-            self.buffer.release()
+    pool: Pool | None = None
 
 
 class SharedBuffers:
@@ -49,15 +38,15 @@ class SharedBuffers:
     def __init__(self, path: str | os.PathLike[str], cuda_ipc: bool) -> None:
         self._path = os.fspath(path)
         self._cuda_ipc = cuda_ipc
-        self._lock = threading.Lock()
-        self._idle: dict[object, list[Buffer]] = {}
-        self._arrays: dict[int, HostBuffer] = {}
+        self._arrays: dict[int, ArrayBuffer] = {}
         self._all: weakref.WeakSet[Buffer] = weakref.WeakSet()
+        self._start_afresh()
+        fork.in_child(self, SharedBuffers._start_afresh)
 
     def lease(self, buffer: Buffer, timeout: float) -> Lease:
-        return Lease(self._path, buffer.request, timeout)
+        return buffer.ask(self._path, timeout)
 
-    def new_array(self, shape: int | Sequence[int], dtype: Any) -> tuple[HostBuffer, Array]:
+    def new_array(self, shape: int | Sequence[int], dtype: Any) -> tuple[Buffer, Array]:
         torch = sys.modules.get("torch")
         for_torch = torch is not None and isinstance(dtype, torch.dtype)
         dtype = dtype if for_torch else np.dtype(dtype)
@@ -65,7 +54,7 @@ class SharedBuffers:
         sizes = [operator.index(size) for size in np.atleast_1d(shape)]
         if not sizes or min(sizes) < 1:
             raise InvalidArgumentError(f"shape must be positive, not {shape}")
-        buffer = HostBuffer(math.prod(sizes) * dtype.itemsize)
+        buffer = ArrayBuffer(math.prod(sizes) * dtype.itemsize)
         # Every view refers to this array, so the lease ends when the last of them does.
         root = np.frombuffer(buffer.mapping, np.uint8)
         weakref.finalize(root, self._arrays.pop, buffer.address, None)
@@ -78,6 +67,9 @@ class SharedBuffers:
             return buffer, torch.from_numpy(root).view(dtype).view(sizes)
 
     def place(self, logits: Logits) -> Place:
+        """Call finish_write() on the place's buffer before the request is sent."""
+        if self._owner != os.getpid():
+            raise fork.inherited("this client")  # By a fork that ran none of Python's hooks.
         on_gpu = logits.on_gpu
         if self._arrays and not on_gpu and (layout := logits.layout()):
             address, row_stride = layout
@@ -85,22 +77,30 @@ class SharedBuffers:
                 if start <= address < start + array.size:
                     return Place(array, address - start, row_stride)
         device = logits.device if on_gpu and self._cuda_ipc else None
-        needed = logits.rows * logits.row_bytes
-        with self._lock:
-            pool = self._idle.setdefault(device, [])
-            buffer = pool.pop() if pool else None
-            if buffer is None or buffer.size < needed:
-                if buffer is not None:
-                    buffer.release()
-                size = -(-needed // _GRANULE) * _GRANULE
-                buffer = HostBuffer(size) if device is None else CudaBuffer(size, device)
+        pool = self._pools.get(device) or self._pools.setdefault(device, Pool(device))
+        size = logits.rows * logits.row_bytes
+        if (buffer := pool.take(size)) is None:
+            buffer = pool.make(size)
+            with self._lock:
                 self._all.add(buffer)
         buffer.write(logits)
-        return Place(buffer, pool=pool)
+        return Place(buffer, 0, 0, pool)
+
+    def release_idle(self) -> None:
+        for pool in self._pools.copy().values():
+            pool.release_idle(0)
 
     def close(self) -> None:
         """Ends every lease. The caller's arrays stay usable as plain memory."""
         with self._lock:
-            for buffer in list(self._all):
-                buffer.release()
-            self._idle.clear()
+            buffers = list(self._all)
+        for buffer in buffers:
+            buffer.release()
+        for pool in self._pools.copy().values():
+            pool.close()
+
+    def _start_afresh(self) -> None:
+        """The staging buffers that a child inherits are still its parent's pages."""
+        self._owner = os.getpid()
+        self._lock = threading.Lock()
+        self._pools: dict[object, Pool] = {}
