@@ -1,30 +1,63 @@
-"""Times the Python client: a decode step on each path, and its overhead over shared memory.
+"""Times a decode step from Python on each path, beside the same step with PyTorch's sampler.
 
 python -m tests.bench.python_decode     (with client/python/src on PYTHONPATH, or installed)
 
-Without a GPU only the overhead is timed, against the CPU backend.
+It needs a GPU, unless --smoke is given, and takes under a minute.
 """
 
 from __future__ import annotations
 
 import argparse
+import csv
 import functools
 import math
 import statistics
+import subprocess
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from typing import Any
 
 import grpc
 import tokendraw
 import torch
 
-from tests.python.decoder import Decoder
 from tests.support.server import BUNDLE, Server
 
-VOCAB, TOP_K, TOP_P = 128_256, 50, 0.9
-TURN = 25
+VOCAB, WIDTH, TOP_K, TOP_P = 128_256, 64, 50, 0.9
+BATCHES = (1, 8, 64)
+BASELINE, REFERENCE = "PyTorch, topk", "inline"
+SHARED_FLAG = "--shared_socket={folder}/lease.sock"
 Choose = Callable[[torch.Tensor, int], torch.Tensor]
+
+
+class Model:
+    """Embeds the last tokens and multiplies by a narrow head, so a step is mostly sampling."""
+
+    def __init__(self, device: str) -> None:
+        generator = torch.Generator(device).manual_seed(0)
+        weights = torch.randn(2, VOCAB, WIDTH, generator=generator, device=device)
+        self._embedding = weights[0].bfloat16()
+        self._head = (weights[1] * 3 * WIDTH**-0.5).bfloat16().T
+        self._drain = torch.cuda.synchronize if device == "cuda" else lambda: None
+
+    def logits(self, tokens: torch.Tensor) -> torch.Tensor:
+        return self._embedding[tokens] @ self._head
+
+    def first_tokens(self, rows: int) -> torch.Tensor:
+        return torch.arange(rows, device=self._head.device)
+
+    @torch.inference_mode()
+    def decode(self, rows: int, steps: int, choose: Choose) -> tuple[float, torch.Tensor]:
+        """The seconds of a step, and every step's tokens."""
+        tokens = [self.first_tokens(rows)]
+        self._drain()
+        started = time.perf_counter()
+        for step in range(steps):
+            tokens.append(choose(self.logits(tokens[-1]), step))
+        self._drain()
+        return (time.perf_counter() - started) / steps, torch.stack(tokens)
 
 
 def torch_sorted(logits: torch.Tensor, _step: int) -> torch.Tensor:
@@ -53,89 +86,134 @@ def through(sampler: tokendraw.Sampler, check: bool = True) -> Choose:
     return choose
 
 
-def time_decoding(server: Server, steps: int) -> None:
-    connect = functools.partial(tokendraw.Client, server.address, timeout=8)
-    socket = server.folder / "lease.sock"
-    in_process = tokendraw.CudaSampler(BUNDLE / "lib/libtokendraw.so")
-    ours = {
-        "inline": through(connect()),
-        "inline, 8 connections": through(connect(connections=8)),
-        "shared memory": through(connect(shared_socket=socket)),
-        "CUDA IPC": through(connect(shared_socket=socket, cuda_ipc=True)),
-        "in process": through(in_process),
-        "in process, check=False": through(in_process, check=False),
-    }
-    others: dict[str, Choose] = {
-        "PyTorch, sort": torch_sorted,
-        "PyTorch, topk": torch_topk,
-        "the model and argmax": lambda logits, _: logits.argmax(-1),
-    }
-    decoder, batches = Decoder(VOCAB), (1, 8, 64)
-    expected = {rows: decoder.decode(rows, steps, ours["inline"]) for rows in batches}
-    print("Microseconds a decode step, model included; median of 3 loops")
-    print("| Path |" + "".join(f" Batch {rows} |" for rows in batches))
-    for name, choose in (ours | others).items():
-        cells = []
-        for rows in batches:
-            decoder.decode(rows, 3, choose)
-            times = []
-            for _ in range(3):
-                torch.cuda.synchronize()
-                started = time.perf_counter()
-                tokens = decoder.decode(rows, steps, choose)
-                torch.cuda.synchronize()
-                times.append((time.perf_counter() - started) / steps)
-                if name in ours and not torch.equal(tokens, expected[rows]):
-                    raise SystemExit(f"{name} gave other tokens than inline at batch {rows}")
-            cells.append(f" {statistics.median(times) * 1e6:,.0f} |")
-        print(f"| {name} |{''.join(cells)}", flush=True)
+def padded(choose: Choose) -> Choose:
+    """As when an engine pads its vocabulary. The shorter rows give other tokens."""
+    return lambda logits, step: choose(logits[:, :-64], step)
 
 
-def time_overhead(server: Server, calls: int) -> None:
-    client = tokendraw.Client(server.address, shared_socket=server.folder / "lease.sock")
-    logits = client.shared_array((8, VOCAB), torch.bfloat16)
-    logits.copy_(torch.randn(8, VOCAB) * 3)
-    with client, client.stream() as stream, grpc.insecure_channel(server.address) as channel:
-        empty_call: Any = channel.unary_unary("/tokendraw.v1.Sampler/GetInfo")
-        kinds: dict[str, Choose] = {
-            "empty": lambda _logits, _step: empty_call(b""),
-            "sample": through(client),
-            "stream": through(stream),
-        }
-        times: dict[str, list[float]] = {kind: [] for kind in kinds}
-        # They take turns, so that all meet the same machine.
-        for first in range(0, calls, TURN):
-            for kind, call in kinds.items():
-                for step in range(first, first + TURN):
-                    started = time.perf_counter()
-                    call(logits, step)
-                    times[kind].append(time.perf_counter() - started)
-    empty = statistics.median(times.pop("empty")) * 1e6
-    print(f"Empty grpcio call: median {empty:.0f} us")
-    for method, seconds in times.items():
-        total = server.metric("tokendraw_call_duration_seconds_sum", method=method)
-        median, own = statistics.median(seconds) * 1e6, total / len(seconds) * 1e6
-        print(
-            f"Shared memory, batch 8, {method}: median {median:.0f} us, "
-            f"in the server {own:.0f} us (mean); {median / (empty + own):.2f} x (empty + server)",
-            flush=True,
-        )
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def main() -> None:
+def print_header(title: str, *names: str) -> None:
+    print(f"\n{title}\n")
+    print_row(*names)
+    print("|---" * len(names) + "|")
+
+
+def time_decoding(
+    model: Model, paths: dict[str, Choose], exact: Iterable[str], steps: int, rounds: int
+) -> bool:
+    """Says whether every path worked, and those in `exact` gave the reference's tokens."""
+    times: dict[tuple[str, int], list[float]] = {}
+    failures: dict[str, str] = {}
+    expected = {rows: model.decode(rows, steps, paths[REFERENCE])[1] for rows in BATCHES}
+    # The paths take turns, so that all meet the same machine.
+    for rows in BATCHES * rounds:
+        for name, choose in paths.items():
+            if name in failures:
+                continue
+            try:
+                model.decode(rows, min(steps, 4), choose)  # Leases and pins its buffer.
+                seconds, tokens = model.decode(rows, steps, choose)
+            except tokendraw.Error as error:
+                failures[name] = str(error)
+                continue
+            times.setdefault((name, rows), []).append(seconds)
+            if name in exact and not torch.equal(tokens, expected[rows]):
+                failures[name] = f"other tokens than {REFERENCE} at batch {rows}"
+    title = f"Microseconds a step, model included, and the ratio to {BASELINE}"
+    print_header(title, "Path", *(f"Batch {rows}" for rows in BATCHES))
+    medians = {key: statistics.median(seconds) for key, seconds in times.items()}
+    for name in paths:
+        if name not in failures:
+            pairs = ((medians[name, rows], medians[BASELINE, rows]) for rows in BATCHES)
+            print_row(name, *(f"{own * 1e6:,.0f} ({own / base:.2f})" for own, base in pairs))
+    for name, failure in failures.items():
+        print(f"{name} failed: {failure}", file=sys.stderr)
+    return not failures
+
+
+def median_call(choose: Choose, logits: torch.Tensor, seconds: float) -> float:
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while (started := time.perf_counter()) < end or len(times) < 5:
+        choose(logits, len(times))
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def time_inline(server: Server, logits: torch.Tensor, seconds: float) -> None:
+    command = [str(BUNDLE / "bin/tokendraw"), "bench", "--csv", f"--address={server.address}"]
+    command += [f"--batch={len(logits)}", f"--vocab={VOCAB}", "--dtype=bf16", "--connections=1"]
+    command += [f"--top_k={TOP_K}", f"--top_p={TOP_P}", f"--duration={seconds}s"]
+    text = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=20, check=True).stdout
+    (line,) = csv.DictReader(text.splitlines())
+    native = float(line["p50_ms"])
+    print_header(f"Inline at batch {len(logits)}, median", "Client", "ms", "Ratio")
+    print_row("C++, one connection", f"{native:.2f}", "1.00")
+    cases = [("default settings", None, logits.cpu()), ("one connection", 1, logits.cpu())]
+    cases += [("default settings, CUDA logits", None, logits)] * logits.is_cuda
+    for name, connections, rows in cases:
+        with tokendraw.Client(server.address, connections=connections, timeout=8) as client:
+            own = median_call(through(client), rows, seconds) * 1e3
+        print_row(f"Python, {name}", f"{own:.2f}", f"{own / native:.2f}")
+
+
+def time_overhead(server: Server, seconds: float) -> None:
+    title = "A call over the shared socket with next to no logits, on the CPU backend"
+    print_header(title, "Method", "Median, us")
+    client = tokendraw.Client(server.address, shared_socket=server.folder / "lease.sock", timeout=8)
+    with client, client.stream() as stream:
+        for name, choose in {"sample": through(client), "stream": through(stream)}.items():
+            print_row(name, f"{median_call(choose, torch.randn(1, 64), seconds) * 1e6:.0f}")
+
+
+def open_paths(servers: dict[str, Server], stack: ExitStack) -> dict[str, Choose]:
+    def connect(backend: str, shared: bool = True, cuda_ipc: bool = False) -> Choose:
+        server = servers[backend]
+        path = server.folder / "lease.sock" if shared else None
+        client = tokendraw.Client(server.address, timeout=8, shared_socket=path, cuda_ipc=cuda_ipc)
+        return through(stack.enter_context(client))
+
+    paths = {"shared memory, CPU backend": connect("cpu")}
+    if "cuda" in servers:
+        paths["shared memory, CUDA backend"] = connect("cuda")
+        paths["CUDA IPC"] = connect("cuda", cuda_ipc=True)
+        in_process = stack.enter_context(tokendraw.CudaSampler(BUNDLE / "lib/libtokendraw.so"))
+        paths["in process"] = through(in_process)
+        paths["in process, check=False"] = through(in_process, check=False)
+    return paths | {REFERENCE: connect("cuda" if "cuda" in servers else "cpu", shared=False)}
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=24, help="in a decode loop; 0 skips them")
-    parser.add_argument("--calls", type=int, default=2000, help="to time the overhead")
+    parser.add_argument("--steps", type=int, default=40, help="in a decode loop")
+    parser.add_argument("--rounds", type=int, default=5, help="loops for each median")
+    parser.add_argument("--smoke", action="store_true", help="a moment on the CPU, as a check")
     args = parser.parse_args()
-    has_gpu = torch.cuda.is_available()
-    device = torch.cuda.get_device_name() if has_gpu else "CPU backend"
-    print(f"{device}; grpcio {grpc.__version__}; bf16, vocabulary {VOCAB}, top-k then top-p")
-    flag = "--shared_socket={folder}/lease.sock"
-    with Server(flag, backend="cuda" if has_gpu else "cpu") as server:
-        time_overhead(server, args.calls)
-        if has_gpu and args.steps:
-            time_decoding(server, args.steps)
+    if not args.smoke and not torch.cuda.is_available():
+        parser.error("there is no GPU; --smoke runs without one")
+    steps, rounds, seconds = (2, 1, 0.2) if args.smoke else (args.steps, args.rounds, 1.0)
+    device, backends = ("cpu", ["cpu"]) if args.smoke else ("cuda", ["cpu", "cuda"])
+    name = "CPU" if args.smoke else torch.cuda.get_device_name()
+    print(f"{name}; grpcio {grpc.__version__}; bf16, vocabulary {VOCAB}, top-k then top-p")
+    model = Model(device)
+    with ExitStack() as stack:
+        start = functools.partial(Server, SHARED_FLAG)
+        servers = {backend: stack.enter_context(start(backend=backend)) for backend in backends}
+        ours = open_paths(servers, stack)
+        others: dict[str, Choose] = {
+            "padded rows, CPU backend": padded(ours["shared memory, CPU backend"]),
+            BASELINE: torch_topk,
+            "PyTorch, sort": torch_sorted,
+            "the model and argmax": lambda logits, _: logits.argmax(-1),
+        }
+        worked = time_decoding(model, ours | others, ours, steps, rounds)
+        time_inline(servers[device], model.logits(model.first_tokens(BATCHES[-1])), seconds)
+        time_overhead(servers["cpu"], seconds / 2)
+    return 0 if worked else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
