@@ -27,3 +27,5 @@ dependencies:
   - buildifier=8.5.1
   - shellcheck=0.11.0
   - ruff=0.16.9
+  - pip:
+      - nanobind==3.1.0

@@ -8,6 +8,8 @@ def _conda_repository_impl(ctx):
     ctx.symlink(prefix + "/include", "include")
     ctx.symlink(prefix + "/targets/x86_64-linux/include", "cuda/include")
     ctx.symlink(prefix + "/targets/x86_64-linux/lib/libcudart_static.a", "cuda/libcudart_static.a")
+    ctx.symlink(prefix + "/include/python3.12", "python")
+    ctx.symlink(prefix + "/lib/python3.12/site-packages/nanobind", "nanobind")
     for tool in ["protoc", "grpc_cpp_plugin"]:
         ctx.symlink(prefix + "/bin/" + tool, "bin/" + tool)
     absl = sorted([

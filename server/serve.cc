@@ -36,7 +36,8 @@ sigset_t StopSignals() {
 // The main thread's part once the server runs: it watches over the others.
 class Supervisor {
  public:
-  Supervisor(const Dispatcher::Parts& parts, RpcServer& rpc) : parts_(parts), rpc_(rpc) {}
+  Supervisor(const Dispatcher::Parts& parts, RpcServer& rpc, OpenCalls& calls)
+      : parts_(parts), rpc_(rpc), calls_(calls) {}
 
   void SetReady(bool ready) {
     rpc_.SetReady(ready);
@@ -51,7 +52,7 @@ class Supervisor {
     while (absl::Now() < end && !(done && done()) && sigtimedwait(&signals, nullptr, &tick) < 0) {
       if (const absl::Status health = parts_.engine.scheduler().CheckHealth(); !health.ok())
         Die(health);
-      rpc_.calls().EndStalled();
+      calls_.EndStalled();
       const auto shared = parts_.regions ? parts_.regions->usage() : RegionRegistry::Usage();
       parts_.metrics.SetUsage(parts_.engine.admission().pending().bytes, shared.buffers,
                               shared.host_bytes + shared.device_bytes);
@@ -62,12 +63,13 @@ class Supervisor {
   [[noreturn]] void Die(const absl::Status& fault) {
     spdlog::error("{}; exiting for a restart", fault.message());
     SetReady(false);
-    rpc_.calls().Drain();
+    calls_.Drain();
     Exit(1);
   }
 
   const Dispatcher::Parts& parts_;
   RpcServer& rpc_;
+  OpenCalls& calls_;
 };
 
 // On another thread, so that a GPU that is stuck from the start ends the process too.
@@ -103,15 +105,17 @@ absl::Status Run(ServerOptions options, const WrapBackend& wrap) {
   RegionRegistry regions(options.shared_quota, *chosen.importer);
   TD_ASSIGN_OR_RETURN(const auto engine, Engine::Create(options.engine, backend, metrics));
   TD_RETURN_IF_ERROR(WarmUp(engine->scheduler()));
-  std::unique_ptr<LeaseServer> leases;
-  if (!options.leases.path.empty()) {
-    TD_ASSIGN_OR_RETURN(leases, LeaseServer::Start(options.leases, regions));
-  }
-  const Dispatcher::Parts parts{options.rpc.limits, *engine, leases ? &regions : nullptr, metrics};
+  const bool shares = !options.leases.path.empty();
+  const Dispatcher::Parts parts{options.rpc.limits, *engine, shares ? &regions : nullptr, metrics};
   const Dispatcher dispatcher(parts);
-  TD_ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start(options.rpc, traits, dispatcher));
+  OpenCalls calls(options.rpc.max_calls);
+  std::unique_ptr<LeaseServer> leases;
+  if (shares) {
+    TD_ASSIGN_OR_RETURN(leases, LeaseServer::Start(options.leases, regions, dispatcher, calls));
+  }
+  TD_ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start(options.rpc, traits, dispatcher, calls));
 
-  Supervisor supervisor(parts, *rpc);
+  Supervisor supervisor(parts, *rpc, calls);
   spdlog::info("listening on {}", absl::StrJoin(rpc->addresses(), ", "));
   supervisor.SetReady(true);
   supervisor.Watch(absl::InfiniteDuration());
@@ -119,8 +123,8 @@ absl::Status Run(ServerOptions options, const WrapBackend& wrap) {
   spdlog::info("draining");
   supervisor.SetReady(false);
   supervisor.Watch(options.drain_delay);
-  rpc->calls().Drain();
-  supervisor.Watch(options.drain_timeout, [&] { return rpc->calls().empty(); });
+  calls.Drain();
+  supervisor.Watch(options.drain_timeout, [&] { return calls.empty(); });
   engine->scheduler().Stop(absl::UnavailableError("the server is shutting down; retry"));
   leases.reset();
   rpc->RemoveSockets();

@@ -66,7 +66,7 @@ import subprocess, sys
 from tests.support.server import Server
 with Server(backend="auto") as server:
     check = [sys.executable, "-B", "../shared/conformance/check.py"]
-    sys.exit(subprocess.call([*check, "--groups", "core,controls,histories", server.address]))
+    sys.exit(subprocess.call([*check, "--groups", "core,controls,histories,race,drafts,scores,filters", server.address]))
 PYTHON
 }
 

@@ -79,19 +79,28 @@ struct Batch {
   Column indices;  // the row of each output; without it, output i samples row i
   int64_t rows = 0;
   bool probabilities = false;
-  bool adjusted = false;       // Staging sets this if there is a mask or a table
-  int32_t first_position = 0;  // of output 0 in the caller's batch, if this is a piece of that
+  bool adjusted = false;          // Staging sets this if there is a mask or a table
+  bool may_race_at_once = false;  // and this, unless the host can rule out RacesAtOnce
+  bool drafted = false;
+  bool tidy = false;  // as in tidy.h
 
-  // Engines keep parameters and controls by request slot. This is each output's slot; without it,
-  // output i has slot i.
+  // Parameters and controls belong to sequences. Without drafts, each output is a sequence.
+  int32_t first_sequence = 0;  // of the caller's batch, if this is a piece of that
+  // Engines keep them by request slot. This is each sequence's slot; without it, sequence i has
+  // slot i.
   Column slots;
   int64_t num_slots = 0;
   Params common;  // for the parameters that have no column
   Column params[kNumParams];
   EachControl<Column> controls;
 
+  Column drafts;
+  Column draft_parents;
+  Column nodes;  // each output's sequence and node, if the drafts are ragged
+
   Column mask;
   Column logprob_token_ids;
+  Column target_ids;
   Column tables;  // Staging's room on a GPU for the tables of the controls
   int64_t outputs = 0;
   Wanted wanted;
@@ -108,7 +117,7 @@ struct OutputRef {
 };
 
 // What a column has an entry for.
-enum class Role { kParam, kControl, kPerOutput, kResult };
+enum class Role { kParam, kControl, kPerSequence, kPerOutput, kResult };
 
 // Calls visit(name, column, role) for every column that a caller can give, but the logits.
 template <typename AnyBatch, typename Visit>
@@ -116,7 +125,10 @@ void ForEachColumn(AnyBatch& batch, Visit visit) {
   for (int i = 0; i < kNumParams; ++i) visit(kParamNames[i], batch.params[i], Role::kParam);
   for (int i = 0; i < kNumControls; ++i) visit(kControlNames[i], batch.controls[i], Role::kControl);
   visit("indices", batch.indices, Role::kPerOutput);
-  visit("slots", batch.slots, Role::kPerOutput);
+  visit("slots", batch.slots, Role::kPerSequence);
+  visit("drafts", batch.drafts, Role::kPerSequence);
+  visit("draft_parents", batch.draft_parents, Role::kPerSequence);
+  visit("target_ids", batch.target_ids, Role::kPerOutput);
   visit("mask", batch.mask, Role::kPerOutput);
   visit("logprob_token_ids", batch.logprob_token_ids, Role::kPerOutput);
   for (int i = 0; i < kNumResults; ++i) visit(kResultNames[i], batch.results[i], Role::kResult);
@@ -139,14 +151,26 @@ TD_SHARED Row RowOf(const Batch& batch, int64_t row) {
   return {batch.logits.Address(row), batch.logits.width, batch.logits.dtype, batch.probabilities};
 }
 
-// Outputs that share a seed and a stream are told apart: output i adds i to the stream, modulo
-// 2^32. A stream that was out of range stays so.
-TD_SHARED int64_t StreamOf(const Batch& batch, int64_t output, int64_t given) {
-  if (batch.params[TD_PARAM_INDEX(seed)].each || batch.params[TD_PARAM_INDEX(stream)].each) {
-    return given;
-  }
-  const uint32_t stream = static_cast<uint32_t>(given) + batch.first_position + output;
-  return (given & ~int64_t{UINT32_MAX}) | stream;
+// Where an output stands in its sequence.
+struct Position {
+  int64_t sequence;
+  int32_t node = 0;
+};
+
+TD_SHARED Position PositionOf(const Batch& batch, int64_t output) {
+  if (!batch.drafted) return {output};
+  const auto index = static_cast<int32_t>(output);
+  if (!batch.nodes) return {index / (batch.drafts.width + 1), index % (batch.drafts.width + 1)};
+  const int32_t* node = batch.nodes.Flat(output).As<int32_t>();
+  return {node[0] - batch.first_sequence, node[1]};
+}
+
+inline int64_t SequencesOf(const Batch& batch) {
+  return PositionOf(batch, batch.outputs - 1).sequence + 1;
+}
+
+TD_SHARED Draft DraftOf(const Batch& batch, int64_t sequence) {
+  return {batch.drafts[sequence], batch.draft_parents[sequence]};
 }
 
 TD_SHARED Element ParamOf(const Batch& batch, int64_t slot, int index) {
@@ -154,10 +178,34 @@ TD_SHARED Element ParamOf(const Batch& batch, int64_t slot, int index) {
   return column ? column.Flat(slot)[0] : GetParam(batch.common, index);
 }
 
-TD_SHARED Params ParamsOf(const Batch& batch, int64_t output, int64_t slot) {
+// What gives an output random numbers of its own.
+struct Shift {
+  uint32_t stream;
+  int32_t offset;
+
+  // A stream that was out of range stays so.
+  TD_SHARED void Apply(Params& params) const {
+    params.stream =
+        (params.stream & ~int64_t{UINT32_MAX}) | (static_cast<uint32_t>(params.stream) + stream);
+    params.offset += offset;
+  }
+};
+
+// Sequences that share a seed and a stream are told apart: sequence i adds i to the stream, modulo
+// 2^32. An output adds its depth in the draft to the offset.
+TD_SHARED Shift ShiftOf(const Batch& batch, const Position& position) {
+  const bool apart =
+      batch.params[TD_PARAM_INDEX(seed)].each || batch.params[TD_PARAM_INDEX(stream)].each;
+  return {apart ? 0 : static_cast<uint32_t>(batch.first_sequence + position.sequence),
+          position.node > 0 ? DraftOf(batch, position.sequence).DepthOf(position.node) : 0};
+}
+
+inline Params ParamsOf(const Batch& batch, int64_t output) {
+  const Position position = PositionOf(batch, output);
+  const int64_t slot = LookUp(batch.slots, position.sequence, batch.num_slots).entry;
   Params params;
   for (int i = 0; i < kNumParams; ++i) SetParam(params, i, ParamOf(batch, slot, i));
-  params.stream = StreamOf(batch, output, params.stream);
+  ShiftOf(batch, position).Apply(params);
   return params;
 }
 
@@ -172,14 +220,31 @@ inline Results ResultsOf(const Batch& batch, int64_t output) {
   return results;
 }
 
+// Once all of a sequence's outputs are drawn: takes the tokens from those off its draft's path.
+TD_SHARED void FollowDraft(const Batch& batch, int64_t root) {
+  const auto fail = [&](int32_t node, Reason reason) {
+    batch.results.tokens.Flat(root + node).Set(0, -1);
+    batch.results.reasons.Flat(root + node).Set(0, static_cast<int32_t>(reason));
+  };
+  const bool valid =
+      DraftOf(batch, PositionOf(batch, root).sequence)
+          .Follow([&](int32_t node) { return batch.results.tokens.Flat(root + node)[0].Integer(); },
+                  [&](int32_t node) { fail(node, Reason::kNone); });
+  if (!valid) fail(0, Reason::kInvalidParams);
+}
+
 // For a backend on the host. The kernel makes the same calls from many threads at once.
 inline Task TaskOf(const Batch& batch, int64_t output) {
   const Lookup row = LookUp(batch.indices, output, batch.rows);
-  const Lookup slot = LookUp(batch.slots, output, batch.num_slots);
+  const Position position = PositionOf(batch, output);
+  const Lookup slot = LookUp(batch.slots, position.sequence, batch.num_slots);
   Task task{.row = RowOf(batch, row.entry),
-            .params = ParamsOf(batch, output, slot.entry),
+            .params = ParamsOf(batch, output),
+            .draft = DraftOf(batch, position.sequence),
+            .node = position.node,
             .mask = batch.mask[output],
             .logprob_token_ids = batch.logprob_token_ids[output],
+            .target_id = batch.target_ids[output],
             .wanted = batch.wanted,
             .results = ResultsOf(batch, output)};
   for (int i = 0; i < kNumControls; ++i) task.controls[i] = batch.controls[i][slot.entry];

@@ -7,6 +7,7 @@
 
 #include "absl/strings/cord.h"
 #include "kernels/batch/control_table.h"
+#include "kernels/contract/plan.h"
 
 namespace tokendraw {
 namespace {
@@ -20,16 +21,18 @@ std::byte* At(std::byte* memory, size_t offset) {
   return memory ? memory + offset : &nowhere;
 }
 
-// A history that no penalty reads needs neither staging nor a table.
-void DropIdleHistories(Batch& batch) {
-  if (batch.params[TD_PARAM_INDEX(repetition_penalty)]) return;
+// A history that no penalty reads needs neither staging nor a table. Returns whether the output is
+// read.
+bool DropIdleHistories(Batch& batch) {
+  if (batch.params[TD_PARAM_INDEX(repetition_penalty)]) return true;
   const Penalties penalties = Penalties::Of(batch.common);
   if (!penalties.ReadPrompt()) batch.controls.prompt_token_ids = batch.controls.prompt_mask = {};
   if (penalties.ReadOutput() || batch.params[TD_PARAM_INDEX(frequency_penalty)] ||
       batch.params[TD_PARAM_INDEX(presence_penalty)]) {
-    return;
+    return true;
   }
   batch.controls.output_token_ids = batch.controls.output_token_counts = {};
+  return false;
 }
 
 }  // namespace
@@ -132,10 +135,10 @@ void Staging::StageLogits(const Batch& batch, int64_t first, Batch& staged) {
       Column::Dense(Append(indices.data(), 4 * indices.size()), Dtype::kI32, Place::kDevice);
 }
 
-Column Staging::ReserveTables(const Batch& batch, int64_t first, int64_t count) {
+Column Staging::ReserveTables(const Batch& batch, int64_t first, int64_t count, int32_t draft_ids) {
   const auto& lists = batch.controls;
-  Column tables{.place = Place::kDevice};
-  bool any = false;
+  bool any = draft_ids > 0;
+  Column tables{.place = Place::kDevice, .each = any};
   for (int i = 0; i < kNumControls; ++i) {
     any |= lists[i] && lists[i].width > 0;
     tables.each |= lists[i].each;
@@ -146,24 +149,31 @@ Column Staging::ReserveTables(const Batch& batch, int64_t first, int64_t count) 
   for (int i = TD_PARAM_INDEX(repetition_penalty); i <= TD_PARAM_INDEX(presence_penalty); ++i) {
     tables.each |= batch.params[i].each;
   }
-  const auto bytes_of = [&](int64_t output) {
+  // A table's size is the number of edits that it has room for.
+  const auto edits_of = [&](int64_t output) {
     const auto size = [&](const Column& list) -> int64_t {
-      return !list ? 0 : tables.ragged ? list[output].size : list.width;
+      return !list ? 0 : tables.ragged ? list[PositionOf(batch, output).sequence].size : list.width;
     };
     const int64_t ids = size(lists.logit_bias_ids) + size(lists.prompt_token_ids) +
                         size(lists.output_token_ids) + size(lists.output_token_counts) +
-                        32 * size(lists.prompt_mask);
-    return ControlTable::EditsOffset(batch.logits.width) +
-           std::min<int64_t>(ids, batch.logits.width) * sizeof(Edit);
+                        32 * size(lists.prompt_mask) + draft_ids;
+    return static_cast<size_t>(std::min<int64_t>(ids, batch.logits.width));
   };
-  tables.stride = static_cast<int64_t>(tables.ragged ? sizeof(Extent) : Aligned(bytes_of(first)));
+  const auto bytes_of = [&](size_t edits) {
+    return Aligned(ControlTable::EditsOffset(batch.logits.width) + edits * sizeof(Edit));
+  };
   if (!tables.ragged) {
+    tables.width = static_cast<int32_t>(edits_of(first));
+    tables.stride = static_cast<int64_t>(bytes_of(tables.width));
     tables.data = At(memory_.device, TakeBack(tables.stride * (tables.each ? count : 1)));
     return tables;
   }
   std::vector<Extent> rooms(count);
-  for (int64_t i = 0; i < count; ++i)
-    rooms[i] = {At(memory_.device, TakeBack(bytes_of(first + i)))};
+  for (int64_t i = 0; i < count; ++i) {
+    const size_t edits = edits_of(first + i);
+    rooms[i] = {At(memory_.device, TakeBack(bytes_of(edits))), edits};
+  }
+  tables.stride = sizeof(Extent);
   tables.data = Append(rooms.data(), count * sizeof(Extent));
   return tables;
 }
@@ -171,13 +181,26 @@ Column Staging::ReserveTables(const Batch& batch, int64_t first, int64_t count) 
 Batch Staging::Stage(const Batch& batch, int64_t first, int64_t count) {
   Batch staged = batch;
   staged.outputs = count;
-  staged.first_position += static_cast<int32_t>(first);
-  DropIdleHistories(staged);
-  staged.tables = ReserveTables(staged, first, count);
+  const int32_t draft_ids = DropIdleHistories(staged) ? batch.drafts.width : 0;
+  staged.tables = ReserveTables(staged, first, count, draft_ids);
   staged.adjusted = staged.tables || staged.mask;
+  Params simplest = batch.common;
+  for (int i = 0; i < kNumParams; ++i) {
+    if (batch.params[i]) SetParam(simplest, i, GetParam({.draw = Draw::kRace}, i));
+  }
+  staged.may_race_at_once = batch.wanted.TokensOnly() && RacesAtOnce(simplest, batch.logits.width);
+  const int64_t sequence = PositionOf(batch, first).sequence;
+  const int64_t sequences = PositionOf(batch, first + count - 1).sequence + 1 - sequence;
+  staged.first_sequence += static_cast<int32_t>(sequence);
+  staged.nodes = StageColumn(staged.nodes, first, count);
   ForEachColumn(staged, [&](const char*, Column& column, Role role) {
-    const bool by_slot = batch.slots && (role == Role::kParam || role == Role::kControl);
-    column = StageColumn(column, by_slot ? 0 : first, by_slot ? batch.num_slots : count);
+    if (role >= Role::kPerOutput) {
+      column = StageColumn(column, first, count);
+    } else if (batch.slots && role != Role::kPerSequence) {
+      column = StageColumn(column, 0, batch.num_slots);
+    } else {
+      column = StageColumn(column, sequence, sequences);
+    }
   });
   StageLogits(batch, first, staged);
 

@@ -46,7 +46,8 @@ class Staging {
   static size_t BytesPerOutput(Options options, Batch batch);
 
   // `count` outputs of a valid batch as a batch of their own, which points into the device's
-  // memory wherever the original pointed into the host's. They must fit.
+  // memory wherever the original pointed into the host's. They must fit. Only a batch with `nodes`
+  // can be cut inside a sequence.
   Batch Stage(const Batch& batch, int64_t first, int64_t count);
 
   // For a launch that staged batches share. Returns the list's address on the device.
@@ -67,7 +68,7 @@ class Staging {
   Column StageColumn(Column column, int64_t first, int64_t count);
   void StageLogits(const Batch& batch, int64_t first, Batch& staged);
   void CopyRows(const Batch& batch, int64_t first, int64_t count, size_t offset);
-  Column ReserveTables(const Batch& batch, int64_t first, int64_t count);
+  Column ReserveTables(const Batch& batch, int64_t first, int64_t count, int32_t draft_ids);
 
   Options options_;
   StagingMemory memory_;

@@ -75,7 +75,7 @@ absl::Status ValidateSlots(const Batch& batch) {
     varied |= column.each && slots_known;
     return column.each ? slots_known : output == 0;
   };
-  for (int64_t output = 0; output < (varied ? batch.outputs : 1); ++output) {
+  for (int64_t output = 0; output < (varied ? SequencesOf(batch) : 1); ++output) {
     const int64_t slot = slots_known ? LookUp(batch.slots, output, batch.num_slots).entry : 0;
     Params params = batch.common;
     Controls lists;
@@ -97,8 +97,9 @@ absl::Status ValidateWanted(const Batch& batch) {
   const int32_t vocab = batch.logits.width;
   const Column& requested = batch.logprob_token_ids;
   const bool scores = batch.results.sampled_logprobs || batch.results.ranks || wanted.top_n > 0 ||
-                      requested.width > 0;
-  TD_RETURN_IF_ERROR(ValidateRange("num_samples", wanted.num_samples, 1, kMaxSamples));
+                      requested.width > 0 || wanted.targets || wanted.entropy;
+  TD_RETURN_IF_ERROR(
+      ValidateRange("num_samples", wanted.num_samples, 1, batch.drafted ? 1 : kMaxSamples));
   TD_RETURN_IF_ERROR(ValidateRange("max_kept", wanted.max_kept, 0, INT32_MAX));
   TD_RETURN_IF_ERROR(ValidateRange("top_n", wanted.top_n, 0, vocab));
   TD_RETURN_IF_ERROR(ValidateRange("output.logprobs.kind",
@@ -110,7 +111,66 @@ absl::Status ValidateWanted(const Batch& batch) {
   return ValidateIds("output.logprobs.token_ids", requested[0], vocab, false);
 }
 
+// A column that is narrower than its reader expects would be read or written out of bounds.
+absl::Status ValidateShapes(const Batch& batch) {
+  const Results shapes = batch.Shapes();
+  for (int i = 0; i < kNumResults; ++i) {
+    const Column& result = batch.results[i];
+    if (!result) continue;
+    const bool real = IsReal(shapes[i].dtype);
+    if (real ? result.dtype != Dtype::kF32
+             : result.dtype != Dtype::kI32 && result.dtype != Dtype::kI64) {
+      return BadField(kResultNames[i], "of another dtype", real ? "float32" : "int32 or int64");
+    }
+    if (result.width == shapes[i].size) continue;
+    return BadField(absl::StrCat("the width of ", kResultNames[i]), result.width, shapes[i].size);
+  }
+  const Column& ids = batch.controls.logit_bias_ids;
+  const Column& values = batch.controls.logit_bias_values;
+  bool paired = ids.ragged == values.ragged && ids.width == values.width &&
+                (!ids.ragged || ids.each == values.each);
+  const int64_t entries = !ids.each ? 1 : batch.slots ? batch.num_slots : SequencesOf(batch);
+  for (int64_t i = 0; paired && ids.ragged && i < entries; ++i)
+    paired = ids[i].size == values[i].size;
+  return paired ? absl::OkStatus()
+                : BadField("logit_bias_values", "of another shape", "as logit_bias_ids");
+}
+
 }  // namespace
+
+absl::Status DescribeDrafts(const Column& drafts, const Column& parents, int64_t sequences,
+                            std::vector<int32_t>& nodes, Batch& batch) {
+  TD_RETURN_IF_ERROR(ValidateRange("the length of a draft", drafts.width, 0, kMaxDraft));
+  batch.drafts = drafts;
+  batch.draft_parents = parents;
+  batch.drafted = drafts.width > 0;
+  int64_t outputs = 0;
+  for (int64_t sequence = 0; sequence < sequences; ++sequence) {
+    const Draft draft = DraftOf(batch, sequence);
+    outputs += 1 + draft.tokens.size;
+    if (draft.parents.size != 0 && draft.parents.size != draft.tokens.size) {
+      return BadField(absl::StrCat("the number of drafts[", sequence, "].parents"),
+                      draft.parents.size, "0 or that of its tokens, ", draft.tokens.size);
+    }
+    for (int32_t j = 0; parents.place == Place::kHost && j < draft.parents.size; ++j) {
+      if (draft.ParentOf(j + 1) >= 0) continue;
+      return ValidateRange(absl::StrCat("drafts[", sequence, "].parents[", j, "]"),
+                           draft.parents[j].Integer(), -1, j - 1);
+    }
+  }
+  if (outputs != batch.outputs) {
+    return BadField("the number of outputs", batch.outputs, outputs, ": one for each of the ",
+                    sequences, " drafts, and one for each of their tokens");
+  }
+  if (!drafts.ragged) return absl::OkStatus();
+  TD_RETURN_IF_ERROR(ValidateRange("the number of outputs", outputs, 1, kMaxOutputs));
+  for (int32_t sequence = 0; sequence < sequences; ++sequence) {
+    for (int32_t node = 0; node <= drafts[sequence].size; ++node)
+      nodes.insert(nodes.end(), {sequence, node});
+  }
+  batch.nodes = Column::Dense(nodes.data(), Dtype::kI32, Place::kHost, 2);
+  return absl::OkStatus();
+}
 
 absl::Status DescribeLogits(const void* data, Place place, const LogitsShape& shape, Batch& batch) {
   TD_RETURN_IF_ERROR(ValidateRange("logits.dtype", shape.dtype, 1, static_cast<int>(Dtype::kBf16)));
@@ -136,16 +196,18 @@ absl::Status Validate(const Batch& batch, int64_t max_outputs) {
   ForEachColumn(batch, [&](const char* name, const Column& column, Role role) {
     if (column) status.Update(ValidateAlignment(name, column));
     if (column && role == Role::kControl && column.width > kMaxHistory) {
-      status.Update(BadField(absl::StrCat("the size of ", name), column.width, "below 2^29"));
+      status.Update(
+          BadField(absl::StrCat("the size of ", name), column.width, "at most ", kMaxHistory));
     }
   });
   TD_RETURN_IF_ERROR(status);
   TD_RETURN_IF_ERROR(ValidateRange(batch.indices ? "the number of indices" : "logits.rows",
                                    batch.outputs, 1, max_outputs));
   TD_RETURN_IF_ERROR(ValidateIndex("indices", batch.indices, batch.outputs, batch.rows));
-  TD_RETURN_IF_ERROR(ValidateIndex("slots", batch.slots, batch.outputs, batch.num_slots));
-  TD_RETURN_IF_ERROR(ValidateSlots(batch));
-  return ValidateWanted(batch);
+  TD_RETURN_IF_ERROR(ValidateIndex("slots", batch.slots, SequencesOf(batch), batch.num_slots));
+  TD_RETURN_IF_ERROR(ValidateWanted(batch));
+  TD_RETURN_IF_ERROR(ValidateShapes(batch));
+  return ValidateSlots(batch);
 }
 
 }  // namespace tokendraw

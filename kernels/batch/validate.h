@@ -4,6 +4,7 @@
 #define KERNELS_BATCH_VALIDATE_H_
 
 #include <string_view>
+#include <vector>
 
 #include "kernels/batch/batch.h"
 #include "kernels/status.h"
@@ -20,6 +21,10 @@ struct LogitsShape {
 
 // Sets the batch's logits, with an output for each row.
 absl::Status DescribeLogits(const void* data, Place place, const LogitsShape& shape, Batch& batch);
+
+// Sets the drafts of a batch whose outputs are known. The batch may point into `nodes`.
+absl::Status DescribeDrafts(const Column& drafts, const Column& parents, int64_t sequences,
+                            std::vector<int32_t>& nodes, Batch& batch);
 
 absl::Status ValidateOneOrEach(std::string_view field, int64_t count, int64_t outputs);
 

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <span>
 
+#include "kernels/capi/columns.h"
+
 namespace tokendraw {
 namespace {
 
-constexpr uint32_t kKnownFlags = 2 * TOKENDRAW_STREAM_WORKSPACE - 1;
+constexpr uint32_t kKnownFlags = 2 * TOKENDRAW_TIDY_RESULTS - 1;
 
 absl::Status Require(const char* field, const void* pointer, bool needed = true) {
   return pointer || !needed ? absl::OkStatus() : BadField(field, "NULL", "set");
@@ -22,18 +24,12 @@ Column MemberColumn(const void* member, Dtype dtype, int64_t count, Place place 
   return {member, sizeof(Struct), 1, dtype, place, count > 1};
 }
 
-// One value on the host travels in the batch itself, and needs no staging.
-void SetParamColumn(Batch& batch, int index, const Column& column) {
-  if (column.each || column.place == Place::kDevice) {
-    batch.params[index] = column;
-  } else {
-    SetParam(batch.common, index, column[0][0]);
-  }
-}
-
 absl::Status DescribeParams(const tokendraw_batch& given, Batch& batch) {
   TD_RETURN_IF_ERROR(Require("params", given.params));
-  TD_RETURN_IF_ERROR(ValidateOneOrEach("num_params", given.num_params, batch.outputs));
+  if (batch.slots && given.num_params > 1)
+    batch.num_slots = std::min(batch.num_slots, given.num_params);
+  TD_RETURN_IF_ERROR(
+      ValidateOneOrEach("num_params", given.num_params, EntriesOf(batch, Role::kParam)));
 #define TD_TAKE(name, dtype)                                                              \
   SetParamColumn(                                                                         \
       batch, TD_PARAM_INDEX(name),                                                        \
@@ -55,7 +51,8 @@ absl::Status DescribeControls(const tokendraw_batch& given, DescribedCall& call)
   Batch& batch = call.batch;
   const int64_t count = given.num_controls;
   TD_RETURN_IF_ERROR(Require("controls", given.controls));
-  TD_RETURN_IF_ERROR(ValidateOneOrEach("num_controls", count, batch.outputs));
+  if (batch.slots && count > 1) batch.num_slots = std::min(batch.num_slots, count);
+  TD_RETURN_IF_ERROR(ValidateOneOrEach("num_controls", count, EntriesOf(batch, Role::kControl)));
   const tokendraw_controls& first = *given.controls;
   const auto take_penalty = [&](int index, const float& penalty) {
     SetParamColumn(batch, index, MemberColumn<tokendraw_controls>(&penalty, Dtype::kF32, count));
@@ -93,23 +90,35 @@ absl::Status DescribeResults(const tokendraw_batch& given, Batch& batch) {
       given.tokens,       given.reasons,  given.probs,        given.kept_counts,
       given.kept_cutoffs, given.kept_ids, given.kept_probs,   given.sampled_logprobs,
       given.ranks,        given.top_ids,  given.top_logprobs, given.requested_logprobs};
-  batch.wanted.kept =
-      arrays.kept_counts || arrays.kept_cutoffs || arrays.kept_ids || arrays.kept_probs;
-  batch.wanted.probs = arrays.probs != nullptr;
-  const Results shapes = batch.Shapes();
+  Wanted every = batch.wanted;
+  every.kept = every.probs = true;
+  const Results shapes = ShapeResults(every, batch.logits.width, batch.logprob_token_ids.width);
   for (int i = 0; i < kNumResults; ++i) {
     batch.results[i] = Column::Dense(arrays[i], shapes[i].dtype, Place::kDevice, shapes[i].size);
   }
-  TD_RETURN_IF_ERROR(Require("top_ids", given.top_ids, given.top_n > 0));
-  TD_RETURN_IF_ERROR(Require("top_logprobs", given.top_logprobs, given.top_n > 0));
+  return absl::OkStatus();
+}
+
+// A result is wanted if it has room.
+absl::Status InferWanted(Batch& batch) {
+  const auto& results = batch.results;
+  Wanted& wanted = batch.wanted;
+  wanted.kept =
+      results.kept_counts || results.kept_cutoffs || results.kept_ids || results.kept_probs;
+  wanted.probs = !!results.probs;
+  wanted.targets = results.target_logprobs || results.target_ranks;
+  wanted.entropy = !!results.entropies;
+  TD_RETURN_IF_ERROR(Require("target_ids", batch.target_ids.data, wanted.targets));
+  TD_RETURN_IF_ERROR(Require("top_ids", results.top_ids.data, wanted.top_n > 0));
+  TD_RETURN_IF_ERROR(Require("top_logprobs", results.top_logprobs.data, wanted.top_n > 0));
   TD_RETURN_IF_ERROR(
-      Require("requested_logprobs", given.requested_logprobs, given.num_requested > 0));
-  return Require("tokens", given.tokens);
+      Require("requested_logprobs", results.requested_logprobs.data, !!batch.logprob_token_ids));
+  return Require("tokens", results.tokens.data);
 }
 
 }  // namespace
 
-absl::Status Describe(const tokendraw_batch& given, DescribedCall& call) {
+absl::Status Describe(const tokendraw_batch& given, bool argmax, DescribedCall& call) {
   Batch& batch = call.batch;
   if (given.flags & ~kKnownFlags) return BadField("flags", given.flags, "bits of tokendraw.h");
   TD_RETURN_IF_ERROR(DescribeLogits(
@@ -122,7 +131,12 @@ absl::Status Describe(const tokendraw_batch& given, DescribedCall& call) {
     batch.indices = Column::Dense(given.indices, dtype, PlaceOf(given, TOKENDRAW_DEVICE_INDICES));
     batch.outputs = given.num_indices;
   }
-  TD_RETURN_IF_ERROR(DescribeParams(given, batch));
+  batch.tidy = given.flags & TOKENDRAW_TIDY_RESULTS;
+  TD_RETURN_IF_ERROR(Require("columns", given.columns, given.num_columns > 0));
+  const std::span columns(given.columns, given.num_columns);
+  TD_RETURN_IF_ERROR(DescribeCounts(columns, call.nodes, batch));
+  if (!argmax && (given.params || columns.empty()))
+    TD_RETURN_IF_ERROR(DescribeParams(given, batch));
   if (given.num_controls != 0) TD_RETURN_IF_ERROR(DescribeControls(given, call));
   TD_RETURN_IF_ERROR(Require("mask", given.mask, given.mask_words != 0));
   if (given.mask) {
@@ -133,15 +147,13 @@ absl::Status Describe(const tokendraw_batch& given, DescribedCall& call) {
     batch.mask.each = given.mask_rows > 1;
   }
   TD_RETURN_IF_ERROR(DescribeResults(given, batch));
+  TD_RETURN_IF_ERROR(DescribeColumns(columns, batch));
+  TD_RETURN_IF_ERROR(InferWanted(batch));
+  if (argmax) {
+    batch.common.temperature = 0;
+    batch.params[TD_PARAM_INDEX(temperature)] = {};
+  }
   return Validate(batch);
-}
-
-tokendraw_batch AsArgmax(tokendraw_batch given) {
-  static constexpr tokendraw_params kGreedy{};
-  given.params = &kGreedy;
-  given.num_params = 1;
-  given.flags &= ~TOKENDRAW_DEVICE_PARAMS;
-  return given;
 }
 
 }  // namespace tokendraw

@@ -12,13 +12,11 @@ namespace tokendraw {
 struct DescribedCall {
   Batch batch;
   std::vector<Extent> biases;  // the one column that the caller's structs do not lay out
+  std::vector<int32_t> nodes;
 };
 
 // The batch is valid, and points at the caller's arrays.
-absl::Status Describe(const tokendraw_batch& given, DescribedCall& call);
-
-// The same call at temperature 0.
-tokendraw_batch AsArgmax(tokendraw_batch given);
+absl::Status Describe(const tokendraw_batch& given, bool argmax, DescribedCall& call);
 
 }  // namespace tokendraw
 

@@ -4,10 +4,12 @@
 #include <string>
 
 #include "kernels/capi/describe.h"
+#include "kernels/cpu/batch_sampler.h"
 #include "kernels/cuda/cuda_sampler.h"
 
 struct tokendraw_sampler {
-  std::unique_ptr<tokendraw::CudaSampler> sampler;
+  std::unique_ptr<tokendraw::CudaSampler> gpu;
+  std::unique_ptr<tokendraw::cpu::BatchSampler> cpu;
 };
 
 namespace {
@@ -43,6 +45,12 @@ absl::StatusOr<Struct> Read(const void* sampler, const Struct* given) {
 
 absl::Status Create(const tokendraw_options* given, tokendraw_sampler** sampler) {
   TD_ASSIGN_OR_RETURN(const auto options, Read(static_cast<const void*>(sampler), given));
+  if (options.device == TOKENDRAW_CPU) {
+    TD_RETURN_IF_ERROR(ValidateRange("threads", options.threads, 0, INT32_MAX));
+    *sampler = new tokendraw_sampler{
+        .cpu = std::make_unique<tokendraw::cpu::BatchSampler>(options.threads)};
+    return absl::OkStatus();
+  }
   TD_ASSIGN_OR_RETURN(auto created, tokendraw::CudaSampler::Create(options));
   *sampler = new tokendraw_sampler{std::move(created)};
   return absl::OkStatus();
@@ -51,8 +59,13 @@ absl::Status Create(const tokendraw_options* given, tokendraw_sampler** sampler)
 absl::Status Sample(tokendraw_sampler* sampler, const tokendraw_batch* given, void* stream,
                     bool argmax) {
   TD_ASSIGN_OR_RETURN(const auto batch, Read(sampler, given));
-  return sampler->sampler->Sample(argmax ? tokendraw::AsArgmax(batch) : batch,
-                                  static_cast<cudaStream_t>(stream));
+  if (auto* on = static_cast<cudaStream_t>(stream); sampler->gpu) {
+    return argmax ? sampler->gpu->Argmax(batch, on) : sampler->gpu->Sample(batch, on);
+  }
+  tokendraw::DescribedCall call;
+  TD_RETURN_IF_ERROR(Describe(batch, argmax, call));
+  sampler->cpu->Sample(call.batch);
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -70,7 +83,7 @@ int tokendraw_argmax(tokendraw_sampler* sampler, const tokendraw_batch* batch, v
 }
 
 size_t tokendraw_workspace_bytes(const tokendraw_sampler* sampler) {
-  return sampler ? sampler->sampler->WorkspaceBytes() : 0;
+  return sampler && sampler->gpu ? sampler->gpu->WorkspaceBytes() : 0;
 }
 
 void tokendraw_destroy(tokendraw_sampler* sampler) { delete sampler; }

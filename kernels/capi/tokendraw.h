@@ -1,5 +1,5 @@
-// libtokendraw.so: samples logits that are already on the GPU, on the caller's stream, with the
-// tokens that the server would give.
+// libtokendraw.so: samples logits where they lie, on a GPU and the caller's stream or on the CPU,
+// with the tokens that the server would give.
 //
 //   tokendraw_options options = {.struct_size = sizeof options, .max_outputs = 256};
 //   tokendraw_sampler* sampler;
@@ -11,8 +11,13 @@
 //                            .params = &params, .num_params = 1, .tokens = tokens};
 //   tokendraw_sample(sampler, &batch, stream);
 //
-// A call enqueues one kernel and returns; host arrays may be reused at once. Calls on one sampler
-// may come from any thread. Later releases only append to structs that have a struct_size.
+// On a GPU a call enqueues its kernels and returns; host arrays may be reused at once. On the CPU
+// it returns with the results, and what is called device memory below is host memory. Calls on one
+// sampler may come from any thread.
+//
+// Later releases only append to structs that have a struct_size, and add names of columns. A
+// program runs on any later library, and on an earlier one as long as it leaves the newer fields
+// zero.
 #ifndef KERNELS_CAPI_TOKENDRAW_H_
 #define KERNELS_CAPI_TOKENDRAW_H_
 
@@ -26,6 +31,15 @@ extern "C" {
 
 // The numbers are those of the enums in sampler.proto, which also explains them.
 enum { TOKENDRAW_DTYPE_F32 = 1, TOKENDRAW_DTYPE_F16 = 2, TOKENDRAW_DTYPE_BF16 = 3 };
+// For columns only.
+enum {
+  TOKENDRAW_DTYPE_F64 = 4,
+  TOKENDRAW_DTYPE_I32 = 5,
+  TOKENDRAW_DTYPE_U32 = 6,
+  TOKENDRAW_DTYPE_I64 = 7,
+  TOKENDRAW_DTYPE_U64 = 8,
+};
+enum { TOKENDRAW_DRAW_CUMULATIVE = 1, TOKENDRAW_DRAW_RACE = 2 };
 enum {
   TOKENDRAW_ORDER_TOP_K_FIRST = 1,
   TOKENDRAW_ORDER_JOINT = 2,
@@ -48,12 +62,23 @@ enum {
 
 // Bits of tokendraw_batch.flags.
 enum {
-  TOKENDRAW_PROBABILITIES = 1,     // the rows are probabilities
-  TOKENDRAW_DEVICE_PARAMS = 2,     // `params` is device memory, read when the kernel runs
-  TOKENDRAW_DEVICE_INDICES = 4,    // likewise `indices`
-  TOKENDRAW_INT64_INDICES = 8,     // `indices` are int64_t, not int32_t
-  TOKENDRAW_STREAM_WORKSPACE = 16  // take this call's workspace from cudaMallocAsync
+  TOKENDRAW_PROBABILITIES = 1,      // the rows are probabilities
+  TOKENDRAW_DEVICE_PARAMS = 2,      // `params` is device memory, read when the kernel runs
+  TOKENDRAW_DEVICE_INDICES = 4,     // likewise `indices`
+  TOKENDRAW_INT64_INDICES = 8,      // `indices` are int64_t, not int32_t
+  TOKENDRAW_STREAM_WORKSPACE = 16,  // take this call's workspace from cudaMallocAsync
+  TOKENDRAW_TIDY_RESULTS = 32,      // sort the top N, and give outputs without a token -1, 0 or NaN
 };
+
+// Bits of tokendraw_column.flags.
+enum {
+  TOKENDRAW_COLUMN_DEVICE = 1,    // device memory, read when the kernel runs
+  TOKENDRAW_COLUMN_RAGGED = 2,    // `data` is a tokendraw_ids for each entry, all in host memory
+  TOKENDRAW_COLUMN_REPEATED = 4,  // the first entry stands for each: a stride of really 0
+};
+
+// As tokendraw_options.device.
+enum { TOKENDRAW_CPU = -1 };
 
 // How blocks share a row. Every form gives the same tokens.
 enum {
@@ -94,6 +119,30 @@ typedef struct tokendraw_controls {
   float frequency_penalty;
   float presence_penalty;
 } tokendraw_controls;
+
+// An input or a result by name. It replaces the field of that name in the structs.
+//
+//   For each sequence, or each slot:
+//     every number in sampler.proto's Params, such as "temperature", "seed", "draw" and "typical_p"
+//     "allowed_token_ids", "banned_token_ids", "prompt_token_ids", "output_token_ids"
+//     "logit_bias_ids" with "logit_bias_values"; each id at most once
+//     "output_token_counts" and "prompt_mask": a count, and a bit, for each token of the vocabulary
+//   For each sequence: "slots", "drafts", "draft_parents"
+//   For each output: "indices", "mask", "target_ids"; for all alike: "logprob_token_ids"
+//   Results: those of tokendraw_batch, and "target_logprobs", "target_ranks", "entropies"
+//
+// Without drafts, each output is a sequence. Lists of ids that are not ragged are padded with -1.
+// Results are float32, or else int32 or int64. A bad value in host memory fails the call, and one
+// in device memory only its output.
+typedef struct tokendraw_column {
+  const char* name;
+  const void* data;
+  int32_t dtype;
+  uint32_t flags;
+  int64_t entries;  // 0 for one entry that all share
+  int64_t width;    // the elements of an entry; 0 means 1
+  int64_t stride;   // in bytes, from one entry to the next; 0 means that they follow one another
+} tokendraw_column;
 
 // Pointers are device memory unless said otherwise. Every result but `tokens` may be NULL. Of a
 // failed output only `tokens`, `reasons` and `probs` (zeros) are written.
@@ -138,17 +187,26 @@ typedef struct tokendraw_batch {
 
   void* workspace;  // NULL, or tokendraw_workspace_bytes() of the caller's, 16-byte aligned
   size_t workspace_bytes;
+
+  const tokendraw_column* columns;  // host memory. With columns, `params` may be NULL
+  size_t num_columns;
+  // If set and `workspace` is not, it gives the workspace of a call that needs one: device memory
+  // that stays the call's until its work on the stream is done, or NULL if there is none.
+  void* (*allocate)(void* context, size_t bytes);
+  void* allocate_context;
 } tokendraw_batch;
 
 typedef struct tokendraw_options {
   size_t struct_size;
-  int32_t device;
+  int32_t device;  // a GPU's index, or TOKENDRAW_CPU, which needs no driver
   int32_t form;
   int64_t max_outputs;  // for calls with host parameters or indices per output, or with controls
   // Room for one call's controls: an output needs 0.375 bytes per token of the vocabulary and
   // 8 per id in its lists.
   size_t max_control_bytes;
   int32_t no_workspace;  // nonzero: allocate none, because every call brings or borrows its own
+  int64_t threads;       // on the CPU; 0 is one for each core
+  int64_t grow;          // nonzero: allocate more room for host arrays, instead of failing a call
 } tokendraw_options;
 
 typedef struct tokendraw_sampler tokendraw_sampler;

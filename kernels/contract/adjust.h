@@ -7,8 +7,9 @@
 
 namespace tokendraw {
 
-// The longest list, and the greatest count. Two such add up without reaching Edit's flags.
-inline constexpr int32_t kMaxHistory = (1 << 29) - 1;
+// The longest list, and the greatest count. With a draft, they add up without reaching Edit's
+// flags.
+inline constexpr int32_t kMaxHistory = (1 << 29) - kMaxDraft;
 
 TD_SHARED float ReadElement(const Row& row, int32_t id) {
   if (row.dtype == Dtype::kF32) return static_cast<const float*>(row.data)[id];
@@ -34,7 +35,7 @@ TD_SHARED float WithoutFaults(float value, bool probabilities) {
 
 // What the bias and the histories say about one token.
 struct Edit {
-  static constexpr uint32_t kSeen = 1U << 31;  // in the prompt or the output
+  static constexpr uint32_t kPrompted = 1U << 31;
   static constexpr uint32_t kBiased = 1U << 30;
   static constexpr uint32_t kCount = kBiased - 1;  // in the output
 
@@ -60,7 +61,7 @@ struct Penalties {
 
 TD_SHARED float ApplyEdit(float logit, const Edit& edit, const Penalties& penalties) {
   logit += edit.bias;
-  if (edit.history & Edit::kSeen) {
+  if (edit.history & ~Edit::kBiased) {
     logit = logit > 0 ? logit / penalties.repetition : logit * penalties.repetition;
   }
   if (const uint32_t count = edit.history & Edit::kCount; count > 0) {
@@ -108,8 +109,8 @@ struct ListReader {
     return valid;
   }
 
-  // Calls visit(id, part) for each part of a token's edit: a bias, or a history with kSeen set and
-  // a count to add. False if a value is bad. Histories may hold ids outside the vocabulary.
+  // Calls visit(id, part) for each part of a token's edit: a bias, kPrompted, or a count
+  // to add. False if a value is bad. Histories may hold ids outside the vocabulary.
   template <typename Visit>
   TD_SHARED bool ForEachEdit(Visit visit) const {
     const Controls& lists = task.controls;
@@ -121,20 +122,23 @@ struct ListReader {
       visit(id, Edit{bias, Edit::kBiased});
     });
     if (Penalties::Of(task.params).ReadPrompt()) {
-      ForEachId(lists.prompt_token_ids, [&](int32_t, int32_t id) { visit(id, {0, Edit::kSeen}); });
+      ForEachId(lists.prompt_token_ids,
+                [&](int32_t, int32_t id) { visit(id, {0, Edit::kPrompted}); });
       ForEach(lists.prompt_mask, lists.prompt_mask.size, [&](int64_t word, uint32_t bits) {
         for (int64_t id = 32 * word; bits != 0 && id < vocab; ++id, bits >>= 1) {
-          if (bits & 1) visit(static_cast<int32_t>(id), {0, Edit::kSeen});
+          if (bits & 1) visit(static_cast<int32_t>(id), {0, Edit::kPrompted});
         }
       });
     }
     if (Penalties::Of(task.params).ReadOutput()) {
-      ForEachId(lists.output_token_ids,
-                [&](int32_t, int32_t id) { visit(id, {0, Edit::kSeen + 1}); });
+      ForEachId(lists.output_token_ids, [&](int32_t, int32_t id) { visit(id, {0, 1}); });
+      task.draft.ForEachTokenTo(first == 0 ? task.node : 0, [&](int64_t id) {
+        if (id >= 0 && id < vocab) visit(static_cast<int32_t>(id), {0, 1});
+      });
       const View& counts = lists.output_token_counts;
       ForEach(counts, counts.size < vocab ? counts.size : vocab, [&](int32_t id, int64_t count) {
         valid &= count >= 0 && count <= kMaxHistory;
-        if (count > 0) visit(id, {0, Edit::kSeen | static_cast<uint32_t>(count & kMaxHistory)});
+        if (count > 0 && count <= kMaxHistory) visit(id, {0, static_cast<uint32_t>(count)});
       });
     }
     return valid && ids_valid;

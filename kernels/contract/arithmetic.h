@@ -25,6 +25,13 @@ TD_SHARED float FromKey(Key key) {
                                       : static_cast<uint32_t>(key));
 }
 
+// The least float that is not below `limit`; never -inf.
+TD_SHARED float LeastFloatFrom(double limit) {
+  if (!(limit > kLowest)) return kLowest;
+  const auto nearest = static_cast<float>(limit);
+  return nearest < limit ? FromKey(ToKey(nearest) + 1) : nearest;
+}
+
 // The maximum weighs 2^40. Sums of integers do not depend on their order.
 inline constexpr uint64_t kTopWeight = uint64_t{1} << 40;
 
@@ -79,6 +86,8 @@ struct Weigher {
   }
 };
 
+inline constexpr double kLn2 = 0x1.62e42fefa39efp-1;
+
 // The natural logarithm of a positive, finite number.
 TD_SHARED double Log(double value) {
   const bool tiny = value < 0x1p-900;
@@ -96,7 +105,17 @@ TD_SHARED double Log(double value) {
   series = std::fma(series, square, 2.0 / 3);
   series = std::fma(series, square, 2.0);
   const auto halvings = static_cast<double>(static_cast<int>(exponent) - (tiny ? 200 : 0));
-  return std::fma(halvings, 0x1.62e42fefa39efp-1, series * ratio);
+  return std::fma(halvings, kLn2, series * ratio);
+}
+
+// e^x for x up to 700, and 0 far below.
+TD_SHARED double Exp(double x) {
+  if (x < -700) return 0;
+  const double halvings = std::rint(x * 0x1.71547652b82fep0);
+  const double rest = std::fma(halvings, -kLn2, x);
+  double series = 1;
+  for (int term = 12; term > 0; --term) series = std::fma(series, rest / term, 1.0);
+  return series * std::bit_cast<double>((static_cast<int64_t>(halvings) + 1023) << 52);
 }
 
 // floor(fraction * total / 2^64)
@@ -108,25 +127,37 @@ TD_SHARED uint64_t Portion(uint64_t fraction, uint64_t total) {
 #endif
 }
 
-// The first two words of Philox4x32-10.
-TD_SHARED uint64_t RandomBits(const Params& params, uint32_t sample) {
-  auto key0 = static_cast<uint32_t>(params.seed);
-  auto key1 = static_cast<uint32_t>(params.seed >> 32);
-  auto word0 = static_cast<uint32_t>(params.offset);
-  auto word1 = static_cast<uint32_t>(params.offset >> 32);
-  auto word2 = static_cast<uint32_t>(params.stream);
-  uint32_t word3 = sample;
+struct RandomWords {
+  uint32_t word[4];
+
+  TD_SHARED uint64_t FirstTwo() const { return uint64_t{word[1]} << 32 | word[0]; }
+};
+
+// Philox4x32-10.
+TD_SHARED RandomWords Philox(uint64_t key, RandomWords counter) {
+  auto key0 = static_cast<uint32_t>(key);
+  auto key1 = static_cast<uint32_t>(key >> 32);
   for (int round = 0; round < 10; ++round) {
-    const uint64_t first = uint64_t{0xD2511F53} * word0;
-    const uint64_t second = uint64_t{0xCD9E8D57} * word2;
-    word0 = static_cast<uint32_t>(second >> 32) ^ word1 ^ key0;
-    word1 = static_cast<uint32_t>(second);
-    word2 = static_cast<uint32_t>(first >> 32) ^ word3 ^ key1;
-    word3 = static_cast<uint32_t>(first);
+    const uint64_t first = uint64_t{0xD2511F53} * counter.word[0];
+    const uint64_t second = uint64_t{0xCD9E8D57} * counter.word[2];
+    counter = {
+        static_cast<uint32_t>(second >> 32) ^ counter.word[1] ^ key0, static_cast<uint32_t>(second),
+        static_cast<uint32_t>(first >> 32) ^ counter.word[3] ^ key1, static_cast<uint32_t>(first)};
     key0 += 0x9E3779B9;
     key1 += 0xBB67AE85;
   }
-  return uint64_t{word1} << 32 | word0;
+  return counter;
+}
+
+// All of one sample's randomness follows from these.
+TD_SHARED RandomWords WordsOf(const Params& params, uint32_t sample) {
+  return Philox(params.seed,
+                {static_cast<uint32_t>(params.offset), static_cast<uint32_t>(params.offset >> 32),
+                 static_cast<uint32_t>(params.stream), sample});
+}
+
+TD_SHARED uint64_t RandomBits(const Params& params, uint32_t sample) {
+  return WordsOf(params, sample).FirstTwo();
 }
 
 }  // namespace tokendraw

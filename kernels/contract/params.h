@@ -13,6 +13,7 @@ namespace tokendraw {
 
 // The numbers are those of sampler.proto and tokendraw.h.
 enum class FilterOrder : int64_t { kDefault, kTopKFirst, kJoint, kMinPFirst, kTemperatureLast };
+enum class Draw : int64_t { kDefault, kCumulative, kRace };
 
 // X(name, type, default, least, most, what an error says is allowed). Every type has 8 bytes.
 // clang-format off
@@ -27,7 +28,15 @@ enum class FilterOrder : int64_t { kDefault, kTopKFirst, kJoint, kMinPFirst, kTe
   X(filter_order, FilterOrder, 0, 0, 4, "in [0, 4]")                                               \
   X(repetition_penalty, double, 1, 0x1p-149, FLT_MAX, "finite and above 0; for probabilities, 1")  \
   X(frequency_penalty, double, 0, -FLT_MAX, FLT_MAX, "finite; for probabilities, 0")               \
-  X(presence_penalty, double, 0, -FLT_MAX, FLT_MAX, "finite; for probabilities, 0")
+  X(presence_penalty, double, 0, -FLT_MAX, FLT_MAX, "finite; for probabilities, 0")                \
+  X(draw, Draw, 0, 0, 2, "in [0, 2]")                                                              \
+  X(top_n_sigma, double, 0, -DBL_MAX, DBL_MAX, "finite")                                           \
+  X(typical_p, double, 1, 0, 1, "in [0, 1]")                                                       \
+  X(epsilon_cutoff, double, 0, 0, 1, "in [0, 1]")                                                  \
+  X(eta_cutoff, double, 0, 0, 1, "in [0, 1]")                                                      \
+  X(xtc_threshold, double, 0, 0, 1, "in [0, 1]")                                                   \
+  X(xtc_probability, double, 0, 0, 1, "in [0, 1]")                                                 \
+  X(min_keep, int64_t, 0, 0, UINT32_MAX, "in [0, 4294967295]")
 // clang-format on
 
 #define TD_NAME(name, ...) #name,

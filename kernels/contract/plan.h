@@ -12,6 +12,29 @@ namespace tokendraw {
 // A value that equals a limit up to rounding counts as having reached it.
 inline constexpr double kSlack = 1 - 0x1p-20;
 
+// A share below 1, in units of 2^-64.
+TD_SHARED uint64_t FractionOf(double share) {
+  return static_cast<uint64_t>(share * kSlack * 0x1p64);
+}
+
+TD_SHARED uint64_t MassLimit(uint64_t fraction, uint64_t total) {
+  const uint64_t limit = Portion(fraction, total);
+  return limit > 0 ? limit : 1;
+}
+
+TD_SHARED bool IsChained(const Params& params) {
+  return params.top_n_sigma > 0 || params.typical_p < 1 || params.epsilon_cutoff > 0 ||
+         params.eta_cutoff > 0 || (params.xtc_threshold > 0 && params.xtc_probability > 0) ||
+         params.min_keep > 1;
+}
+
+// A race without filters needs no maximum, and so no second pass over the row.
+TD_SHARED bool RacesAtOnce(const Params& params, int32_t vocab) {
+  return params.draw == Draw::kRace && params.temperature > 0 && params.temperature < 1e100 &&
+         (params.top_k <= 0 || params.top_k >= vocab) && params.top_p >= 1 && params.min_p <= 0 &&
+         !IsChained(params);
+}
+
 struct Plan {
   uint64_t top_p_fraction;
   double min_p_term;  // added to the largest logit, or multiplied by the largest probability
@@ -23,21 +46,17 @@ struct Plan {
   bool top_p;
   bool min_p;
   bool probabilities;
+  bool chained;  // it has a filter of chain.h, which then runs the other three too
+  bool race;
 
   // The least value that min-p keeps; never -inf.
   TD_SHARED float MinPCutoff(float max) const {
     if (!min_p) return kLowest;
-    const double limit = probabilities ? max * min_p_term : max + min_p_term;
-    if (!(limit > kLowest)) return kLowest;
-    const auto nearest = static_cast<float>(limit);
-    return nearest < limit ? FromKey(ToKey(nearest) + 1) : nearest;
+    return LeastFloatFrom(probabilities ? max * min_p_term : max + min_p_term);
   }
 
   // Top-p keeps the fewest values, from the top, that weigh this much.
-  TD_SHARED uint64_t TopPLimit(uint64_t total) const {
-    const uint64_t limit = Portion(top_p_fraction, total);
-    return limit > 0 ? limit : 1;
-  }
+  TD_SHARED uint64_t TopPLimit(uint64_t total) const { return MassLimit(top_p_fraction, total); }
 };
 
 TD_SHARED Plan MakePlan(const Params& params, int32_t vocab, bool probabilities) {
@@ -45,13 +64,15 @@ TD_SHARED Plan MakePlan(const Params& params, int32_t vocab, bool probabilities)
   plan.probabilities = probabilities;
   plan.greedy = params.temperature == 0;
   if (plan.greedy) return plan;
+  plan.chained = IsChained(params);
+  plan.race = params.draw == Draw::kRace;
   plan.order = params.filter_order;
   const bool last = plan.order == FilterOrder::kTemperatureLast;
   plan.draw_scale = WeightScale(params.temperature);
   plan.filter_scale = last ? WeightScale(1) : plan.draw_scale;
   plan.top_k = params.top_k > 0 && params.top_k < vocab ? static_cast<int32_t>(params.top_k) : 0;
   plan.top_p = params.top_p < 1;
-  plan.top_p_fraction = static_cast<uint64_t>(params.top_p * kSlack * 0x1p64);
+  plan.top_p_fraction = FractionOf(params.top_p);
   plan.min_p = params.min_p > 0;
   if (plan.min_p) {
     const double ratio = params.min_p * kSlack;

@@ -24,29 +24,35 @@ struct Wanted {
   LogprobKind logprob_kind = LogprobKind::kNone;
   bool kept = false;
   bool probs = false;
+  bool targets = false;
+  bool entropy = false;
   int64_t max_kept = 0;
   int64_t top_n = 0;
 
   TD_SHARED bool logprobs() const { return logprob_kind != LogprobKind::kNone; }
+  TD_SHARED bool TokensOnly() const { return num_samples == 1 && !kept && !probs && !logprobs(); }
 };
 
 // X(name, dtype, elements for each output, what a failed output shows if it is tidied). The sizes
 // may use `wanted`, `vocab` and `requested`, the number of ids to score; 0 is not wanted.
 // tokendraw.h explains each result.
 // clang-format off
-#define TD_RESULTS(X)                                                     \
-  X(tokens, kI32, wanted.num_samples, -1)                                 \
-  X(reasons, kI32, 1, 0)                                                  \
-  X(probs, kF32, wanted.probs ? vocab : 0, 0)                             \
-  X(kept_counts, kI32, wanted.kept, 0)                                    \
-  X(kept_cutoffs, kF32, wanted.kept, NAN)                                 \
-  X(kept_ids, kI32, wanted.max_kept, -1)                                  \
-  X(kept_probs, kF32, wanted.max_kept, NAN)                               \
-  X(sampled_logprobs, kF32, wanted.logprobs() ? wanted.num_samples : 0, NAN) \
-  X(ranks, kI32, wanted.logprobs() ? wanted.num_samples : 0, 0)           \
-  X(top_ids, kI32, wanted.top_n, -1)                                      \
-  X(top_logprobs, kF32, wanted.top_n, NAN)                                \
-  X(requested_logprobs, kF32, requested, NAN)
+#define TD_RESULTS(X)                                                         \
+  X(tokens, kI32, wanted.num_samples, -1)                                     \
+  X(reasons, kI32, 1, 0)                                                      \
+  X(probs, kF32, wanted.probs ? vocab : 0, 0)                                 \
+  X(kept_counts, kI32, wanted.kept, 0)                                        \
+  X(kept_cutoffs, kF32, wanted.kept, NAN)                                     \
+  X(kept_ids, kI32, wanted.max_kept, -1)                                      \
+  X(kept_probs, kF32, wanted.max_kept, NAN)                                   \
+  X(sampled_logprobs, kF32, wanted.logprobs() ? wanted.num_samples : 0, NAN)  \
+  X(ranks, kI32, wanted.logprobs() ? wanted.num_samples : 0, 0)               \
+  X(top_ids, kI32, wanted.top_n, -1)                                          \
+  X(top_logprobs, kF32, wanted.top_n, NAN)                                    \
+  X(requested_logprobs, kF32, requested, NAN)                                 \
+  X(target_logprobs, kF32, wanted.targets, NAN)                               \
+  X(target_ranks, kI32, wanted.targets, 0)                                    \
+  X(entropies, kF32, wanted.entropy, NAN)
 // clang-format on
 
 // Lets a struct whose members are all T be walked in the order of its table.

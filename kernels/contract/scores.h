@@ -21,7 +21,7 @@ TD_SHARED double LogprobTemperature(LogprobKind kind, const Params& params) {
 // Scores a value from its distance to the maximum, not from its weight, which may be 0.
 class LogprobScorer {
  public:
-  // `total` is the weight of all values from `floor` up.
+  // `total` is the weight of all values from `floor` up to the weigher's maximum.
   TD_SHARED LogprobScorer(const Weigher& weigher, double temperature, float floor, uint64_t total)
       : weigher_(weigher),
         floor_(floor),
@@ -29,7 +29,7 @@ class LogprobScorer {
         log_total_(Log(static_cast<double>(total) * 0x1p-40)) {}
 
   TD_SHARED float operator()(float value) const {
-    if (!(value >= floor_)) return -kInfinity;
+    if (!(value >= floor_ && value <= weigher_.max)) return -kInfinity;
     const double max = weigher_.max;
     double log_ratio = 0;
     if (value != max) {

@@ -2,6 +2,7 @@
 #ifndef KERNELS_CONTRACT_TASK_H_
 #define KERNELS_CONTRACT_TASK_H_
 
+#include "kernels/contract/draft.h"
 #include "kernels/contract/results.h"
 
 namespace tokendraw {
@@ -41,8 +42,11 @@ struct Task {
   Row row;
   Params params;
   Controls controls;
-  View mask;  // a grammar's, as it came
+  Draft draft;
+  int32_t node = 0;  // the draft's tokens that lead here count as output
+  View mask;         // a grammar's, as it came
   View logprob_token_ids;
+  View target_id;
   Wanted wanted;
   Results results;
   Reason refusal = Reason::kNone;  // a bad index or parameter that only the backend could see

@@ -18,6 +18,7 @@ namespace tokendraw {
 inline constexpr int32_t kMaxVocab = 1 << 20;
 inline constexpr int32_t kMaxSamples = 1 << 14;
 inline constexpr int32_t kMaxOutputs = 1 << 20;
+inline constexpr int32_t kMaxDraft = 1 << 10;
 
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 inline constexpr float kHighest = std::numeric_limits<float>::max();

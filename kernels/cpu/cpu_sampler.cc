@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/contract/adjust.h"
+#include "kernels/contract/chain.h"
 #include "kernels/contract/scores.h"
 
 namespace tokendraw {
@@ -19,11 +20,23 @@ float CpuSampler::FindCutoff(const Plan& plan, float max) {
   return row_.CutoffAtWeight(plan.TopPLimit(row_.Total(counted_from, weigher)), by_both, weigher);
 }
 
-void CpuSampler::WriteKeptSet(const Results& results, const KeptSet& kept,
-                              const Weigher& weigher) const {
+CpuSampler::KeptSet CpuSampler::FindKeptSet(const Params& params, const Plan& plan, float max) {
+  if (plan.greedy) {
+    KeptSet kept{&row_, max, max};
+    row_.ForEach(max,
+                 [&](int32_t id, float) { kept.only_id = kept.only_id < 0 ? id : kept.only_id; });
+    return kept;
+  }
+  if (!plan.chained || max == kInfinity) return {&row_, FindCutoff(plan, max), max};
+  survivors_.Reset(row_, max);
+  const Band band = Chain(survivors_, params, plan, max).Run();
+  return {&survivors_.UpTo(band.high), band.low, band.high};
+}
+
+void CpuSampler::WriteKeptSet(const Results& results, const KeptSet& kept, const Weigher& weigher) {
   int32_t count = 0;
   float least = kInfinity;
-  ForEach(kept, [&](int32_t id, float value) {
+  kept.ForEach([&](int32_t id, float value) {
     const float probability = Probability(weigher(value), kept.total);
     results.probs.Set(id, probability);
     results.kept_ids.Set(count, id);
@@ -35,6 +48,24 @@ void CpuSampler::WriteKeptSet(const Results& results, const KeptSet& kept,
   results.kept_cutoffs.Set(0, least);
 }
 
+// A few tokens each take a pass over the row. For many, sorting what lies above them is quicker.
+void CpuSampler::WriteRanks(const Results& results) {
+  const auto value_of = [&](int sample) { return row_[results.tokens[sample].Integer()]; };
+  const int samples = results.ranks.size;
+  if (samples <= 64) {
+    for (int i = 0; i < samples; ++i) results.ranks.Set(i, 1 + row_.CountGreater(value_of(i)));
+    return;
+  }
+  float least = kInfinity;
+  for (int i = 0; i < samples; ++i) least = std::min(least, value_of(i));
+  const std::span<float> falling = row_.Candidates(least);
+  std::ranges::sort(falling, std::greater());
+  for (int i = 0; i < samples; ++i) {
+    const auto place = std::ranges::lower_bound(falling, value_of(i), std::greater());
+    results.ranks.Set(i, static_cast<int32_t>(1 + (place - falling.begin())));
+  }
+}
+
 void CpuSampler::WriteLogprobs(const Task& task, const KeptSet& kept, float max) {
   const Results& results = task.results;
   const bool probabilities = task.row.probabilities;
@@ -42,10 +73,10 @@ void CpuSampler::WriteLogprobs(const Task& task, const KeptSet& kept, float max)
     max = row_.Reset(reader_.ReadRaw(task.row));
   }
   const double temperature = LogprobTemperature(task.wanted.logprob_kind, task.params);
-  const Weigher weigher{max, WeightScale(temperature), probabilities};
-  KeptSet possible = task.wanted.logprob_kind == LogprobKind::kDrawn
-                         ? kept
-                         : KeptSet{LeastPossible(max), row_.Weigh(kLowest, weigher)};
+  const bool drawn = task.wanted.logprob_kind == LogprobKind::kDrawn;
+  KeptSet possible = drawn ? kept : KeptSet{&row_, LeastPossible(max), max};
+  const Weigher weigher{possible.max, WeightScale(temperature), probabilities};
+  if (!drawn) possible.total = row_.Weigh(kLowest, weigher);
   const LogprobScorer scorer(weigher, temperature, possible.cutoff, possible.total);
   const auto score = [&, only_id = possible.only_id](int64_t id) {
     if (id < 0 || id >= task.row.vocab) return NAN;
@@ -55,7 +86,20 @@ void CpuSampler::WriteLogprobs(const Task& task, const KeptSet& kept, float max)
   for (int sample = 0; sample < results.tokens.size; ++sample) {
     const int64_t token = results.tokens[sample].Integer();
     results.sampled_logprobs.Set(sample, score(token));
-    if (results.ranks) results.ranks.Set(sample, 1 + row_.CountGreater(row_[token]));
+  }
+  WriteRanks(results);
+  if (task.target_id) {
+    const int64_t id = task.target_id[0].Integer();
+    const bool known = id >= 0 && id < task.row.vocab;
+    results.target_logprobs.Set(0, known ? score(id) : 0);
+    results.target_ranks.Set(0, known ? 1 + row_.CountGreater(row_[id]) : 0);
+  }
+  if (task.wanted.entropy) {
+    const Sums sums =
+        possible.only_id >= 0
+            ? Sums{kTopWeight}
+            : cpu::SumSurprises(possible.row->chunks(), {possible.cutoff, possible.max}, {weigher});
+    results.entropies.Set(0, static_cast<float>(Surprises::Entropy(sums)));
   }
   for (int i = 0; i < task.logprob_token_ids.size; ++i) {
     results.requested_logprobs.Set(i, score(task.logprob_token_ids[i].Integer()));
@@ -63,14 +107,14 @@ void CpuSampler::WriteLogprobs(const Task& task, const KeptSet& kept, float max)
   const auto top_n = static_cast<int>(task.wanted.top_n);
   if (top_n == 0) return;
 
-  possible.cutoff = row_.KthLargest(top_n, possible.cutoff);
-  int ties_left = top_n - row_.CountGreater(possible.cutoff);
+  possible.cutoff = possible.row->KthLargest(top_n, possible.cutoff);
+  int ties_left = top_n - possible.row->CountGreater(possible.cutoff);
   int listed = 0;
   const auto list = [&](int32_t id, float logprob) {
     results.top_ids.Set(listed, id);
     results.top_logprobs.Set(listed++, logprob);
   };
-  ForEach(possible, [&](int32_t id, float value) {
+  possible.ForEach([&](int32_t id, float value) {
     if (value > possible.cutoff || ties_left-- > 0) list(id, score(id));
   });
   while (listed < top_n) list(-1, -kInfinity);
@@ -93,20 +137,20 @@ void CpuSampler::Sample(const Task& task) {
   if (reason != Reason::kNone) return draw_each([](int) { return -1; });
 
   const Plan plan = MakePlan(task.params, task.row.vocab, task.row.probabilities);
-  const Weigher weigher{max, plan.draw_scale, plan.probabilities};
-  KeptSet kept{max, kTopWeight};
-  if (plan.greedy) {
-    row_.ForEach(max,
-                 [&](int32_t id, float) { kept.only_id = kept.only_id < 0 ? id : kept.only_id; });
-    draw_each([&](int) { return kept.only_id; });
-  } else {
-    kept.cutoff = FindCutoff(plan, max);
-    kept.total = row_.Weigh(kept.cutoff, weigher);
-    draw_each([&](int sample) {
-      const uint64_t target = Portion(RandomBits(task.params, sample), kept.total);
-      return row_.IdAtWeight(target, kept.cutoff, weigher);
-    });
-  }
+  KeptSet kept = FindKeptSet(task.params, plan, max);
+  const Weigher weigher{kept.max, plan.draw_scale, plan.probabilities};
+  const bool reports_total =
+      task.wanted.kept || task.wanted.probs || task.wanted.logprob_kind == LogprobKind::kDrawn;
+  if (!plan.greedy && (!plan.race || reports_total))
+    kept.total = kept.row->Weigh(kept.cutoff, weigher);
+  draw_each([&](int sample) {
+    if (plan.greedy) return kept.only_id;
+    const RandomWords words = WordsOf(task.params, sample);
+    if (!plan.race)
+      return kept.row->IdAtWeight(Portion(words.FirstTwo(), kept.total), kept.cutoff, weigher);
+    return race_.Run(kept.row->chunks(), kept.cutoff,
+                     {words, task.params.temperature, plan.probabilities});
+  });
   if (task.wanted.kept || task.wanted.probs) WriteKeptSet(results, kept, weigher);
   if (task.wanted.logprobs()) WriteLogprobs(task, kept, max);
 }

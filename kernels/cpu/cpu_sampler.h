@@ -5,8 +5,10 @@
 
 #include "kernels/contract/plan.h"
 #include "kernels/contract/task.h"
+#include "kernels/cpu/race.h"
 #include "kernels/cpu/row_index.h"
 #include "kernels/cpu/row_reader.h"
+#include "kernels/cpu/survivors.h"
 
 namespace tokendraw {
 
@@ -16,25 +18,31 @@ class CpuSampler {
   void Sample(const Task& task);
 
  private:
-  // The values from `cutoff` up, or one token alone.
+  // The values of `row` from `cutoff` up, or one token alone.
   struct KeptSet {
+    cpu::RowIndex* row;
     float cutoff;
-    uint64_t total;
+    float max;
+    uint64_t total = kTopWeight;
     int32_t only_id = -1;
+
+    template <typename Visit>
+    void ForEach(Visit visit) const {
+      if (only_id >= 0) return visit(only_id, cutoff);
+      row->ForEach(cutoff, visit);
+    }
   };
 
   float FindCutoff(const Plan& plan, float max);
-  void WriteKeptSet(const Results& results, const KeptSet& kept, const Weigher& weigher) const;
+  KeptSet FindKeptSet(const Params& params, const Plan& plan, float max);
+  static void WriteKeptSet(const Results& results, const KeptSet& kept, const Weigher& weigher);
+  void WriteRanks(const Results& results);
   void WriteLogprobs(const Task& task, const KeptSet& kept, float max);
-
-  template <typename Visit>
-  void ForEach(const KeptSet& kept, Visit visit) const {
-    if (kept.only_id >= 0) return visit(kept.only_id, kept.cutoff);
-    row_.ForEach(kept.cutoff, visit);
-  }
 
   cpu::RowReader reader_;
   cpu::RowIndex row_;
+  cpu::Survivors survivors_;
+  cpu::RaceRunner race_;
 };
 
 }  // namespace tokendraw

@@ -113,24 +113,41 @@ HWY_INLINE Vector LogitWeights(Vector values, const Weigher& weigher) {
   return hn::BitCast(floats, hn::Add(hn::BitCast(Ints(), power), exponent));
 }
 
-// Sums the weights' upper and lower 20 bits apart, which a chunk cannot overflow in 32-bit lanes.
+// Sums floats up to 2^40, each truncated. Their upper and lower 20 bits are summed apart, which a
+// chunk cannot overflow in 32-bit lanes.
+struct WideSum {
+  HWY_INLINE WideSum() : uppers(hn::Zero(Ints())), lowers(uppers) {}
+
+  HWY_INLINE void Add(Vector values) {
+    const Floats floats;
+    const auto upper = hn::ConvertInRangeTo(Ints(), hn::Mul(values, hn::Set(floats, 0x1p-20F)));
+    const Vector rest =
+        hn::NegMulAdd(hn::ConvertTo(floats, upper), hn::Set(floats, 0x1p20F), values);
+    uppers = hn::Add(uppers, upper);
+    lowers = hn::Add(lowers, hn::ConvertInRangeTo(Ints(), rest));
+  }
+
+  HWY_INLINE uint64_t Take() {
+    const uint64_t sum = (static_cast<uint64_t>(hn::ReduceSum(Ints(), uppers)) << 20) +
+                         hn::ReduceSum(Ints(), lowers);
+    uppers = lowers = hn::Zero(Ints());
+    return sum;
+  }
+
+  hn::Vec<Ints> uppers;
+  hn::Vec<Ints> lowers;
+};
+
 HWY_INLINE uint64_t WeighLogits(std::span<const float> values, size_t chunk, float cutoff,
                                 const Weigher& weigher) {
   const Floats floats;
-  const Ints ints;
-  auto uppers = hn::Zero(ints);
-  auto lowers = hn::Zero(ints);
+  WideSum sum;
   ForEachVector(values, chunk, [&](Vector vector) HWY_ATTR {
     const auto kept = hn::Ge(vector, hn::Set(floats, cutoff));
-    if (hn::AllFalse(floats, kept)) return;
-    const Vector weights = hn::IfThenElseZero(kept, LogitWeights(vector, weigher));
-    const auto upper = hn::ConvertInRangeTo(ints, hn::Mul(weights, hn::Set(floats, 0x1p-20F)));
-    const Vector rest =
-        hn::NegMulAdd(hn::ConvertTo(floats, upper), hn::Set(floats, 0x1p20F), weights);
-    uppers = hn::Add(uppers, upper);
-    lowers = hn::Add(lowers, hn::ConvertInRangeTo(ints, rest));
+    if (!hn::AllFalse(floats, kept))
+      sum.Add(hn::IfThenElseZero(kept, LogitWeights(vector, weigher)));
   });
-  return (static_cast<uint64_t>(hn::ReduceSum(ints, uppers)) << 20) + hn::ReduceSum(ints, lowers);
+  return sum.Take();
 }
 #endif
 
@@ -185,6 +202,88 @@ int CountGreater(const Chunked& row, float value) {
   return static_cast<int>(count);
 }
 
+template <typename Summand>
+HWY_INLINE Sums SumEach(const Chunked& row, const Band& band, const Summand& add) {
+  Sums sums;
+  for (const float value : row.values) {
+    if (band.Holds(value)) add(sums, value);
+  }
+  return sums;
+}
+
+// Calls add(vector, which lanes are in the band) for each chunk that reaches it, and then done().
+template <typename Add, typename Done>
+HWY_INLINE void ForEachInBand(const Chunked& row, const Band& band, Add add, Done done) {
+  const Floats floats;
+  for (size_t chunk = 0; chunk < row.maxima.size(); ++chunk) {
+    if (row.maxima[chunk] < band.low) continue;
+    ForEachVector(row.values, chunk, [&](Vector vector) HWY_ATTR {
+      const auto held = hn::And(hn::Ge(vector, hn::Set(floats, band.low)),
+                                hn::Le(vector, hn::Set(floats, band.high)));
+      if (!hn::AllFalse(floats, held)) add(vector, held);
+    });
+    done();
+  }
+}
+
+HWY_FLATTEN Sums SumSurprises(const Chunked& row, const Band& band, const Surprises& summand) {
+#if HWY_NATIVE_FMA
+  const Weigher& weigher = summand.weigher;
+  if (!weigher.probabilities && weigher.max < kInfinity) {
+    const auto all = [](float value) HWY_ATTR { return hn::Set(Floats(), value); };
+    Sums sums;
+    WideSum weights;
+    WideSum surprises;
+    ForEachInBand(
+        row, band,
+        [&](Vector vector, auto held) HWY_ATTR {
+          const Vector weight = hn::IfThenElseZero(held, hn::Trunc(LogitWeights(vector, weigher)));
+          const Vector halvings =
+              hn::Mul(hn::Mul(hn::Sub(all(weigher.max), vector), all(weigher.scale)), all(64));
+          weights.Add(weight);
+          surprises.Add(hn::IfThenElseZero(held, hn::Mul(weight, hn::Min(halvings, all(64)))));
+        },
+        [&]() HWY_ATTR {
+          sums.first += weights.Take();
+          sums.second += surprises.Take();
+        });
+    return sums;
+  }
+#endif
+  return SumEach(row, band, summand);
+}
+
+HWY_FLATTEN Sums SumDeviations(const Chunked& row, const Band& band, const Deviations& summand) {
+  if (summand.probabilities) return SumEach(row, band, summand);
+  const Floats floats;
+  const hn::Repartition<uint64_t, Floats> wide;
+  const auto all = [&](float value) HWY_ATTR { return hn::Set(floats, value); };
+  auto firsts = hn::Zero(wide);
+  auto seconds = hn::Zero(wide);
+  auto thirds = hn::Zero(wide);
+  Vector least = all(kInfinity);
+  size_t count = 0;
+  ForEachInBand(
+      row, band,
+      [&](Vector vector, auto held) HWY_ATTR {
+        const Vector half = hn::Sub(all(summand.max * 0.5F), hn::Mul(vector, all(0.5F)));
+        const Vector scaled = hn::IfThenElseZero(
+            held, hn::Min(hn::Mul(half, all(summand.steps_per_half)), all(0x1p30F)));
+        const auto steps =
+            hn::BitCast(hn::RebindToUnsigned<Floats>(), hn::ConvertInRangeTo(Ints(), scaled));
+        firsts = hn::Add(firsts, hn::SumsOf2(steps));
+        for (const auto square : {hn::MulEven(steps, steps), hn::MulOdd(steps, steps)}) {
+          seconds = hn::Add(seconds, hn::And(square, hn::Set(wide, UINT32_MAX)));
+          thirds = hn::Add(thirds, hn::ShiftRight<32>(square));
+        }
+        least = hn::Min(least, hn::IfThenElse(held, vector, least));
+        count += hn::CountTrue(floats, held);
+      },
+      [] {});
+  return {hn::ReduceSum(wide, firsts), hn::ReduceSum(wide, seconds), hn::ReduceSum(wide, thirds),
+          static_cast<uint32_t>(count), hn::ReduceMin(floats, least)};
+}
+
 const char* SimdTarget() { return hwy::TargetName(HWY_TARGET); }
 
 }  // namespace tokendraw::cpu::HWY_NAMESPACE
@@ -199,6 +298,8 @@ HWY_EXPORT(WeighChunks);
 HWY_EXPORT(WeighEach);
 HWY_EXPORT(Gather);
 HWY_EXPORT(CountGreater);
+HWY_EXPORT(SumSurprises);
+HWY_EXPORT(SumDeviations);
 HWY_EXPORT(SimdTarget);
 
 void Widen(const Row& row, float* values) { HWY_DYNAMIC_DISPATCH(Widen)(row, values); }
@@ -221,6 +322,14 @@ int Gather(const Chunked& row, float cutoff, float* out) {
 
 int CountGreater(const Chunked& row, float value) {
   return HWY_DYNAMIC_DISPATCH(CountGreater)(row, value);
+}
+
+Sums SumSurprises(const Chunked& row, const Band& band, const Surprises& summand) {
+  return HWY_DYNAMIC_DISPATCH(SumSurprises)(row, band, summand);
+}
+
+Sums SumDeviations(const Chunked& row, const Band& band, const Deviations& summand) {
+  return HWY_DYNAMIC_DISPATCH(SumDeviations)(row, band, summand);
 }
 
 const char* SimdTarget() { return HWY_DYNAMIC_DISPATCH(SimdTarget)(); }

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "kernels/contract/arithmetic.h"
-#include "kernels/contract/task.h"
+#include "kernels/contract/sums.h"
 
 namespace tokendraw::cpu {
 
@@ -33,6 +33,10 @@ void WeighEach(std::span<const float> values, const Weigher& weigher, uint64_t* 
 int Gather(const Chunked& row, float cutoff, float* out);
 
 int CountGreater(const Chunked& row, float value);
+
+// The sums of sums.h, over the values in a band.
+Sums SumSurprises(const Chunked& row, const Band& band, const Surprises& summand);
+Sums SumDeviations(const Chunked& row, const Band& band, const Deviations& summand);
 
 // Such as "AVX2".
 const char* SimdTarget();

@@ -19,6 +19,7 @@ class RowIndex {
   // Returns the maximum, or NaN. `values` must stay unchanged until the next Reset.
   float Reset(std::span<const float> values);
 
+  const Chunked& chunks() const { return row_; }
   float operator[](int id) const { return row_.values[id]; }
   int CountGreater(float value) const { return cpu::CountGreater(row_, value); }
 
@@ -48,11 +49,12 @@ class RowIndex {
     }
   }
 
- private:
   // At least k values reach this one, since k chunks do.
   float BoundFor(int k);
   // The values from `bound` up, in no order; from the last gathering, if that holds them.
   std::span<float> Candidates(float bound);
+
+ private:
   bool Gathered(float bound) const { return gathered_from_ && bound >= *gathered_from_; }
 
   Chunked row_;

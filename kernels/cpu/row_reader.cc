@@ -56,7 +56,7 @@ bool RowReader::ApplyMasks(const Task& task, std::span<float> values) {
 
 std::optional<std::span<const float>> RowReader::ReadAdjusted(const Task& task) {
   const Row& row = task.row;
-  adjusted_ = static_cast<bool>(task.mask);
+  adjusted_ = task.mask || task.node > 0;
   for (int i = 0; i < kNumControls; ++i) adjusted_ |= task.controls[i].size > 0;
   if (row.dtype == Dtype::kF32 && !row.probabilities && !adjusted_) {
     return std::span(static_cast<const float*>(row.data), row.vocab);

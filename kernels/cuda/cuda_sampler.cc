@@ -58,6 +58,7 @@ absl::Status CheckRoom(size_t needed, size_t room) {
 // table each take at most its share of max_control_bytes.
 CudaSampler::CudaSampler(const tokendraw_options& options, const cuda::Launcher& launcher)
     : device_(options.device),
+      grow_(options.grow != 0),
       launcher_(launcher),
       host_bytes_(384 * (options.max_outputs + 2) + options.max_control_bytes),
       device_bytes_(host_bytes_ + options.max_control_bytes) {}
@@ -75,7 +76,7 @@ absl::StatusOr<std::unique_ptr<CudaSampler>> CudaSampler::Create(const tokendraw
   CudaSampler& self = *owner;
   const Lock lock(self.mutex_);
   for (HostSlot& slot : self.slots_) {
-    TD_ASSIGN_OR_RETURN(slot.memory, cuda::AllocatePinned(self.host_bytes_));
+    TD_ASSIGN_OR_RETURN(slot.memory, cuda::AllocatePinned(slot.bytes = self.host_bytes_));
     TD_ASSIGN_OR_RETURN(slot.launch_ended, cuda::CreateEvent(cudaEventDisableTiming));
   }
   if (!options.no_workspace) {
@@ -102,19 +103,25 @@ absl::Status CudaSampler::StageAndLaunch(const Batch& batch, const Staging& meas
   const size_t copied = measured.front_bytes();
   HostSlot* slot = copied > 0 ? &slots_[next_slot_++ % slots_.size()] : nullptr;
   if (slot) TD_RETURN_IF_CUDA_ERROR(cudaEventSynchronize(slot->launch_ended.get()));
+  if (slot && slot->bytes < copied) {
+    TD_ASSIGN_OR_RETURN(slot->memory, cuda::AllocatePinned(std::bit_ceil(copied)));
+    slot->bytes = std::bit_ceil(copied);
+  }
   Staging staging(kStaging, {slot ? slot->memory.get() : nullptr, device, measured.bytes()});
   const Batch staged = staging.Stage(batch, 0, batch.outputs);
-  if (!slot) return launcher_.Launch({{&staged, 1}}, workspace, stream);
+  if (!slot)
+    return launcher_.Launch({.batches = {&staged, 1}, .finishes = true}, workspace, stream);
   TD_RETURN_IF_CUDA_ERROR(
       cudaMemcpyAsync(device, slot->memory.get(), copied, cudaMemcpyHostToDevice, stream));
-  absl::Status launched = launcher_.Launch({{&staged, 1}}, workspace, stream);
+  absl::Status launched =
+      launcher_.Launch({.batches = {&staged, 1}, .finishes = true}, workspace, stream);
   TD_RETURN_IF_CUDA_ERROR(cudaEventRecord(slot->launch_ended.get(), stream));
   return launched;
 }
 
 absl::Status CudaSampler::SampleWithWorkspace(const tokendraw_batch& given, const Batch& batch,
                                               const Staging& measured, cudaStream_t stream) {
-  TD_RETURN_IF_ERROR(CheckRoom(measured.front_bytes(), host_bytes_));
+  if (!grow_) TD_RETURN_IF_ERROR(CheckRoom(measured.front_bytes(), host_bytes_));
   cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   TD_RETURN_IF_CUDA_ERROR(cudaStreamIsCapturing(stream, &capture));
   const bool capturing = capture != cudaStreamCaptureStatusNone;
@@ -124,16 +131,23 @@ absl::Status CudaSampler::SampleWithWorkspace(const tokendraw_batch& given, cons
   }
 
   const size_t needed = launcher_.ScratchBytes() + measured.bytes();
+  void* brought = given.workspace;
+  if (!brought && given.allocate) {
+    brought = given.allocate(given.allocate_context, needed);
+    if (!brought)
+      return absl::ResourceExhaustedError(
+          absl::StrCat("cannot allocate a workspace of ", needed, " bytes"));
+  }
   const Lock lock(mutex_);
-  if (given.workspace) {
-    TD_RETURN_IF_ERROR(CheckVisible("workspace", given.workspace, device_));
-    if (reinterpret_cast<uintptr_t>(given.workspace) % 16 != 0) {
+  if (brought) {
+    TD_RETURN_IF_ERROR(CheckVisible("workspace", brought, device_));
+    if (reinterpret_cast<uintptr_t>(brought) % 16 != 0) {
       return BadField("workspace", "misaligned", "a multiple of 16");
     }
-    if (given.workspace_bytes < needed) {
+    if (given.workspace && given.workspace_bytes < needed) {
       return BadField("workspace_bytes", given.workspace_bytes, "at least ", needed);
     }
-    return StageAndLaunch(batch, measured, static_cast<std::byte*>(given.workspace), stream);
+    return StageAndLaunch(batch, measured, static_cast<std::byte*>(brought), stream);
   }
   // A graph's replays could not be kept apart from other uses of the sampler's own workspace.
   if (given.flags & TOKENDRAW_STREAM_WORKSPACE || capturing) {
@@ -154,9 +168,9 @@ absl::Status CudaSampler::SampleWithWorkspace(const tokendraw_batch& given, cons
   return launched;
 }
 
-absl::Status CudaSampler::Sample(const tokendraw_batch& given, cudaStream_t stream) {
+absl::Status CudaSampler::Run(const tokendraw_batch& given, bool argmax, cudaStream_t stream) {
   DescribedCall call;
-  TD_RETURN_IF_ERROR(Describe(given, call));
+  TD_RETURN_IF_ERROR(Describe(given, argmax, call));
   const Batch& batch = call.batch;
   DeviceScope scope;
   TD_RETURN_IF_ERROR(scope.Enter(device_));
@@ -172,11 +186,7 @@ absl::Status CudaSampler::Sample(const tokendraw_batch& given, cudaStream_t stre
   if (measured.bytes() > 0 || launcher_.NeedsScratch({{&staged, 1}})) {
     return SampleWithWorkspace(given, batch, measured, stream);
   }
-  return launcher_.Launch({{&staged, 1}}, nullptr, stream);
-}
-
-absl::Status CudaSampler::Argmax(tokendraw_batch batch, cudaStream_t stream) {
-  return Sample(AsArgmax(batch), stream);
+  return launcher_.Launch({.batches = {&staged, 1}, .finishes = true}, nullptr, stream);
 }
 
 }  // namespace tokendraw

@@ -32,25 +32,32 @@ class CudaSampler {
   static absl::StatusOr<std::unique_ptr<CudaSampler>> Create(const tokendraw_options& options);
   ~CudaSampler();
 
-  absl::Status Sample(const tokendraw_batch& given, cudaStream_t stream);
-  absl::Status Argmax(tokendraw_batch batch, cudaStream_t stream);
+  absl::Status Sample(const tokendraw_batch& batch, cudaStream_t stream) {
+    return Run(batch, false, stream);
+  }
+  absl::Status Argmax(tokendraw_batch batch, cudaStream_t stream) {
+    return Run(batch, true, stream);
+  }
   size_t WorkspaceBytes() const { return launcher_.ScratchBytes() + device_bytes_; }
 
  private:
   // A slot is free again once the launch that used it has ended.
   struct HostSlot {
     cuda::PinnedMemory memory;
+    size_t bytes = 0;
     cuda::Event launch_ended;
   };
 
   CudaSampler(const tokendraw_options& options, const cuda::Launcher& launcher);
 
+  absl::Status Run(const tokendraw_batch& given, bool argmax, cudaStream_t stream);
   absl::Status SampleWithWorkspace(const tokendraw_batch& given, const Batch& batch,
                                    const Staging& measured, cudaStream_t stream);
   absl::Status StageAndLaunch(const Batch& batch, const Staging& measured, std::byte* workspace,
                               cudaStream_t stream) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const int device_;
+  const bool grow_;
   const cuda::Launcher launcher_;
   const size_t host_bytes_;    // for a call's host arrays
   const size_t device_bytes_;  // for those and its tables

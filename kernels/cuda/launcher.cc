@@ -143,7 +143,10 @@ int Launcher::TeamSize(const Launchable& job) const {
 
 absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
                               cudaStream_t stream) const {
-  Work work{job.batches.size() > 1 ? job.outputs : nullptr, job.batches.front()};
+  const Batch& first = job.batches.front();
+  const bool several = job.batches.size() > 1;
+  Work work{several ? job.outputs : nullptr,
+            several || first.indices || first.slots || first.nodes || first.draft_parents, first};
   const auto run = [&](const void* kernel, Teams teams) {
     std::array<void*, 2> arguments = {&teams, &work};
     Attributes attributes{};
@@ -165,6 +168,8 @@ absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
     refused_forms[device_] |= Bit(form_);
     error = launch(1);
   }
+  const bool finish = job.finishes && (first.drafted || (first.tidy && !first.wanted.TokensOnly()));
+  if (finish && error == cudaSuccess) error = run(FinishKernel(), {});
   return ToStatus(error, "launching the kernel");
 }
 

@@ -22,6 +22,7 @@ struct Launchable {
   std::span<const Batch> batches;
   const OutputRef* outputs = nullptr;  // as the device reads them; not needed for a single batch
   int team_size = 0;                   // a power of two, for tests and tuning; 0 consults the table
+  bool finishes = false;               // it is one whole batch, whose drafts are to be followed
 };
 
 // Thread-safe. Its device must be the current one.

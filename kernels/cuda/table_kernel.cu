@@ -2,7 +2,8 @@
 //
 // Nothing is sorted. The first pass over the lists sets a bit for each edited token; counting the
 // bits gives every such token its place among the edits; the second pass adds up the edits there.
-// Every sum is of integers, so the order of the threads cannot matter.
+// Every sum is of integers, so the order of the threads cannot matter. The bits lie in shared
+// memory, which holds a window of the vocabulary at a time.
 
 #include <cub/block/block_scan.cuh>
 
@@ -14,89 +15,134 @@
 namespace tokendraw::cuda {
 namespace {
 
+// A thread counts a run of words. An odd length spreads the runs over the banks.
+constexpr int kRun = 9;
+constexpr int kWindowWords = kRun * kThreads;
+
 using Scan = cub::BlockScan<uint32_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
 
-// Gives each word its first edit, and clears the edits. A thread takes a run of words.
-TD_DEVICE void PlaceEdits(Scan::TempStorage& storage, const ControlTable& table, int words,
-                          bool allow_all) {
-  const int run = CeilDiv(words, kThreads);
-  const int end = min((ThreadId() + 1) * run, words);
-  uint32_t place = 0;
-  uint32_t edits = 0;
-  for (int i = ThreadId() * run; i < end; ++i) place += __popc(table.words[i].edited);
-  Scan(storage).ExclusiveSum(place, place, edits);
-  for (int i = ThreadId() * run; i < end; ++i) {
-    table.words[i].first_edit = place;
-    place += __popc(table.words[i].edited);
-    if (allow_all) table.words[i].allowed = ~0U;
-  }
-  // Lists that are rewritten meanwhile can mark no more tokens than they have entries.
-  for (int i = ThreadId(); i < edits; i += kThreads) table.edits[i] = {};
-}
+struct Storage {
+  Task task;
+  Scan::TempStorage scan;
+  uint32_t marks[kWindowWords];  // first the allowed tokens, then each word's first edit
+  uint32_t edited[kWindowWords];
+};
 
-TD_DEVICE TableState Build(Scan::TempStorage& storage, const Task& task,
-                           const ControlTable& table) {
-  const ListReader lists{task, ThreadId(), kThreads};
-  const int words = CeilDiv(task.row.vocab, 32);
-  for (int i = ThreadId(); i < words; i += kThreads) table.words[i] = {};
-  __syncthreads();  // the words are clear before any bit is set
-
-  bool restricted = false;
+struct Builder {
+  Storage& storage;
+  const ControlTable table;
+  const uint32_t capacity;  // in edits
+  const ListReader lists{storage.task, ThreadId(), kThreads};
+  uint32_t edits = 0;  // in the windows so far
+  bool valid = true;
   bool active = false;
-  bool valid = lists.ForEachId(task.controls.allowed_token_ids, [&](int32_t, int32_t id) {
-    atomicOr(&table.words[id / 32].allowed, 1U << id % 32);
-    active = restricted = true;
-  });
-  valid &= lists.ForEachEdit([&](int32_t id, const Edit&) {
-    atomicOr(&table.words[id / 32].edited, 1U << id % 32);
-    active = true;
-  });
-  restricted = __syncthreads_or(restricted);  // every bit is set before they are counted
-  PlaceEdits(storage, table, words, !restricted);
-  __syncthreads();  // the places are known and the edits clear before any is added to
 
-  valid &= lists.ForEachId(task.controls.banned_token_ids, [&](int32_t, int32_t id) {
-    atomicAnd(&table.words[id / 32].allowed, ~(1U << id % 32));
-    active = true;
-  });
-  lists.ForEachEdit([&](int32_t id, const Edit& part) {
-    const ControlWord& word = table.words[id / 32];
-    if (!(word.edited >> id % 32 & 1)) return;  // only if the list was rewritten meanwhile
-    Edit& edit = table.edits[word.EditAt(id % 32)];
+  TD_DEVICE void BuildWindow(int first_word, int words) {
+    const Controls& controls = storage.task.controls;
+    // An id's word in the window, if it is below `words`.
+    const auto word_of = [&](int32_t id) -> unsigned { return id / 32U - first_word; };
+    const auto mark = [&](uint32_t* bits, int32_t id) {
+      active = true;
+      if (word_of(id) < words) atomicOr(&bits[word_of(id)], 1U << id % 32U);
+    };
+    for (int i = ThreadId(); i < kWindowWords; i += kThreads)
+      storage.marks[i] = storage.edited[i] = 0;
+    __syncthreads();  // the bits are clear before any is set
+
+    bool restricted = false;
+    valid &= lists.ForEachId(controls.allowed_token_ids, [&](int32_t, int32_t id) {
+      mark(storage.marks, id);
+      restricted = true;
+    });
+    valid &= lists.ForEachEdit([&](int32_t id, const Edit&) { mark(storage.edited, id); });
+    restricted = __syncthreads_or(restricted);  // every bit is set before they are read
+    for (int i = ThreadId(); i < words; i += kThreads) {
+      table.words[first_word + i].allowed = restricted ? storage.marks[i] : ~0U;
+    }
+
+    uint32_t place = 0;
+    uint32_t count = 0;
+    for (int i = 0; i < kRun; ++i) place += __popc(storage.edited[kRun * ThreadId() + i]);
+    Scan(storage.scan).ExclusiveSum(place, place, count);  // its barrier frees the marks
+    for (int i = 0; i < kRun; ++i) {
+      storage.marks[kRun * ThreadId() + i] = edits + place;
+      place += __popc(storage.edited[kRun * ThreadId() + i]);
+    }
+    // Lists that are rewritten between two windows could mark more tokens than there is room for.
+    const bool fits = edits + count <= capacity;
+    valid &= fits;
+    for (int i = ThreadId(); fits && i < count; i += kThreads) table.edits[edits + i] = {};
+    edits += count;
+    __syncthreads();  // the places are known and the edits clear before any is added to
+
+    for (int i = ThreadId(); i < words; i += kThreads) {
+      table.words[first_word + i].edited = storage.edited[i];
+      table.words[first_word + i].first_edit = storage.marks[i];
+    }
+    valid &= lists.ForEachId(controls.banned_token_ids, [&](int32_t, int32_t id) {
+      active = true;
+      if (word_of(id) < words) atomicAnd(&table.words[id / 32U].allowed, ~(1U << id % 32U));
+    });
+    if (fits)
+      lists.ForEachEdit([&](int32_t id, const Edit& part) {
+        if (word_of(id) < words)
+          AddEdit({0, storage.edited[word_of(id)], storage.marks[word_of(id)]}, id % 32U, part);
+      });
+    __syncthreads();  // the window is done with before the next one clears it
+  }
+
+  TD_DEVICE void AddEdit(const ControlWord& word, int bit, const Edit& part) {
+    if (!(word.edited >> bit & 1)) return;  // only if the list was rewritten meanwhile
+    Edit& edit = table.edits[word.EditAt(bit)];
     if (part.history == Edit::kBiased) {
       edit.bias = part.bias;
       valid &= !(atomicOr(&edit.history, Edit::kBiased) & Edit::kBiased);
+    } else if (part.history == Edit::kPrompted) {
+      atomicOr(&edit.history, Edit::kPrompted);
     } else {
-      atomicOr(&edit.history, Edit::kSeen);
-      atomicAdd(&edit.history, part.history & Edit::kCount);
+      atomicAdd(&edit.history, part.history);
     }
-  });
-  // Both are votes, and order nothing.
-  if (!__syncthreads_and(valid)) return TableState::kInvalid;
-  return __syncthreads_or(active) ? TableState::kActive : TableState::kIdle;
-}
+  }
+};
 
 __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
     BuildTables(const Teams /*of one block*/, const __grid_constant__ Work work) {
-  __shared__ Scan::TempStorage scan;
-  __shared__ cub::Uninitialized<Task> shared_task;
-  Task& task = shared_task.Alias();
+  __shared__ cub::Uninitialized<Storage> shared;
+  Task& task = shared.Alias().task;
   AwaitEarlierKernels();
   const View room = work.With(blockIdx.x, [&](const Batch& batch, int64_t output) {
     // Output 0 builds a table that all share.
     if (!batch.tables || (!batch.tables.each && output > 0)) return View{};
-    const int64_t slot = LookUp(batch.slots, output, batch.num_slots).entry;
-    const int lane = LaneId();
-    if (WarpId() == 0 && lane < kNumParams) SetParam(task.params, lane, ParamOf(batch, slot, lane));
-    if (WarpId() == 1 && lane < kNumControls) task.controls[lane] = batch.controls[lane][slot];
-    if (ThreadId() == 0) task.row = RowOf(batch, 0);
+    const Position position = PositionOf(batch, output);
+    const int64_t slot = LookUp(batch.slots, position.sequence, batch.num_slots).entry;
+    // A warp for each part, as in setup.cuh.
+    const int part = LaneId() == 0 ? WarpId() : kThreads;
+    if (part < kNumControls) {
+      task.controls[part] = batch.controls[part][slot];
+    } else if (part < kNumControls + 3) {
+      const int penalty = TD_PARAM_INDEX(repetition_penalty) + part - kNumControls;
+      SetParam(task.params, penalty, ParamOf(batch, slot, penalty));
+    } else if (part == kNumControls + 3) {
+      task.row = RowOf(batch, 0);
+      task.draft = DraftOf(batch, position.sequence);
+      task.node = position.node;
+    }
     return batch.tables[output];
   });
   if (!room) return;
   __syncthreads();  // the task is written before it is read
-  const ControlTable table = ControlTable::At(room, task.row.vocab);
-  const TableState state = Build(scan, task, table);
-  if (ThreadId() == 0) *table.state = state;
+  const int words = CeilDiv(task.row.vocab, 32);
+  Builder builder{shared.Alias(), ControlTable::At(room, task.row.vocab),
+                  static_cast<uint32_t>(room.size)};
+  for (int first = 0; first < words; first += kWindowWords)
+    builder.BuildWindow(first, min(kWindowWords, words - first));
+  // Both are votes, and order nothing.
+  const bool valid = __syncthreads_and(builder.valid);
+  const bool active = __syncthreads_or(builder.active);
+  if (ThreadId() == 0)
+    *builder.table.state = !valid   ? TableState::kInvalid
+                           : active ? TableState::kActive
+                                    : TableState::kIdle;
 }
 
 }  // namespace

@@ -8,8 +8,9 @@ namespace tokendraw::cuda {
 
 // Batches are staged, so the device can follow every pointer.
 struct Work {
-  const OutputRef* outputs = nullptr;  // of several batches that share the launch
-  Batch only;                          // otherwise
+  const OutputRef* outputs = nullptr;  // if several batches share the launch
+  bool indirect = false;               // finding an output's row or parameters takes global memory
+  Batch only;                          // if there is one
 
   // Returns use(batch, output). Two calls, so that `only` is read as a constant and not by address.
   template <typename Use>
@@ -23,6 +24,9 @@ const void* SampleKernel(bool cooperative = false);
 
 // Runs first if a batch has tables.
 const void* TableKernel();
+
+// Runs last if a batch has drafts, or results to tidy.
+const void* FinishKernel();
 
 }  // namespace tokendraw::cuda
 

@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "kernels/contract/adjust.h"
-#include "kernels/contract/plan.h"
+#include "kernels/contract/chain.h"
+#include "kernels/contract/race.h"
 #include "kernels/contract/scores.h"
 
 namespace tokendraw {
@@ -54,16 +55,20 @@ std::optional<Values> Adjust(const Task& task) {
   }
   const Penalties penalties = Penalties::Of(task.params);
   const View counts = penalties.ReadOutput() ? lists.output_token_counts : View{};
+  Ids drafted(vocab);
+  task.draft.ForEachTokenTo(task.node, [&](int64_t id) {
+    if (id >= 0 && id < vocab) ++drafted[id];
+  });
   Values values(vocab, -kInfinity);
   for (int id = 0; id < vocab; ++id) {
     const int64_t dense = id < counts.size ? counts[id].Integer() : 0;
     if (dense < 0 || dense > kMaxHistory) return std::nullopt;
-    const auto count = static_cast<uint32_t>(dense + output.of[id]);
+    const auto count = static_cast<uint32_t>(dense + output.of[id] + drafted[id]);
     const bool seen = count > 0 || prompt.of[id] > 0 || HasBit(lists.prompt_mask, id);
     if (banned.of[id] || (allowed.total && !allowed.of[id])) continue;
     if (task.mask && !HasBit(task.mask, id)) continue;
     values[id] =
-        ApplyEdit(RawValue(task.row, id), {biases[id], count | seen * Edit::kSeen}, penalties);
+        ApplyEdit(RawValue(task.row, id), {biases[id], count | seen * Edit::kPrompted}, penalties);
   }
   return values;
 }
@@ -75,44 +80,86 @@ Reason Check(const Values& values, bool probabilities) {
   return CheckMax(std::ranges::max(values), probabilities);
 }
 
-float FindCutoff(const Values& values, const Plan& plan) {
-  Values sorted = values;
-  std::erase(sorted, -kInfinity);
-  std::ranges::sort(sorted, std::greater());
-  const float max = sorted.front();
-  if (max == kInfinity) return max;
-
-  const bool k_binds = plan.top_k > 0 && std::cmp_less(plan.top_k, sorted.size());
-  const float by_top_k = k_binds ? sorted[plan.top_k - 1] : kLowest;
-  const float by_both = std::max(by_top_k, plan.MinPCutoff(max));
-  if (!plan.top_p) return by_both;
-
-  float counted_from = by_top_k;
-  if (plan.order == FilterOrder::kJoint) counted_from = kLowest;
-  if (plan.order == FilterOrder::kMinPFirst) counted_from = by_both;
-  const Weigher weigh{max, plan.filter_scale, plan.probabilities};
-  uint64_t total = 0;
-  for (const float value : sorted) total += value >= counted_from ? weigh(value) : 0;
-
-  float by_top_p = max;
-  uint64_t greater = 0;
-  for (const float value : sorted) {
-    if (greater >= plan.TopPLimit(total)) break;
-    by_top_p = value;
-    greater += weigh(value);
+// The chain's questions, answered by sorting.
+class SortedRow {
+ public:
+  explicit SortedRow(Values values) : falling_(std::move(values)) {
+    std::ranges::sort(falling_, std::greater());
   }
-  return std::max(by_both, by_top_p);
+
+  template <typename Summand>
+  Sums Sum(const Band& band, Summand add) const {
+    Sums sums;
+    for (const float value : In(band)) add(sums, value);
+    return sums;
+  }
+
+  float KthLargest(const Band& band, int64_t k) const {
+    const Values values = In(band);
+    return k <= std::ssize(values) ? values[k - 1] : band.low;
+  }
+
+  float CutAtWeight(const Band& band, const Weigher& weigh, uint64_t fraction) const {
+    const uint64_t limit = MassLimit(fraction, Sum(band, Surprises{weigh}).first);
+    uint64_t reached = 0;
+    for (const float value : In(band)) {
+      if ((reached += weigh(value)) >= limit) return value;
+    }
+    return band.low;
+  }
+
+  float Radius(const Band& band, const Atypicality& distance, bool by_weight,
+               uint64_t limit) const {
+    std::vector<std::pair<float, uint64_t>> nearest;
+    for (const float value : In(band))
+      nearest.emplace_back(distance(value), by_weight ? distance.weigher(value) : 1);
+    std::ranges::sort(nearest);
+    uint64_t reached = 0;
+    for (const auto& [radius, amount] : nearest) {
+      if ((reached += amount) >= limit) return radius;
+    }
+    return kInfinity;
+  }
+
+ private:
+  Values In(const Band& band) const {
+    Values values = falling_;
+    std::erase_if(values, [&](float value) { return !band.Holds(value); });
+    return values;
+  }
+
+  Values falling_;
+};
+
+Band FindBand(const Values& values, const Params& params, const Plan& plan) {
+  const float max = std::ranges::max(values);
+  if (max == kInfinity) return {max, max};
+  SortedRow row(values);
+  return Chain(row, params, plan, max).Run();
 }
 
-Ids IdsFrom(const Values& values, float cutoff) {
+Ids IdsIn(const Values& values, const Band& band) {
   Ids ids;
   for (size_t id = 0; id < values.size(); ++id) {
-    if (values[id] >= cutoff) ids.push_back(static_cast<int32_t>(id));
+    if (band.Holds(values[id])) ids.push_back(static_cast<int32_t>(id));
   }
   return ids;
 }
 
-Ids Draw(const Task& task, const Values& values, const Ids& kept, const Weigher& weigh) {
+float Greatest(const Values& values, const Ids& ids) {
+  return values[std::ranges::max(ids, {}, [&](int32_t id) { return values[id]; })];
+}
+
+int32_t RunRace(const Task& task, const Values& values, const Ids& kept, uint32_t sample) {
+  const Race race(WordsOf(task.params, sample), task.params.temperature, task.row.probabilities);
+  Runner best;
+  for (const int32_t id : kept) {
+    if (const Runner runner = race.Run(id, values[id]); runner.Beats(best)) best = runner;
+  }
+  return best.id;
+}
+
+Ids DrawTokens(const Task& task, const Values& values, const Ids& kept, const Weigher& weigh) {
   const Results& results = task.results;
   std::vector<uint64_t> running;
   running.reserve(kept.size());
@@ -122,6 +169,7 @@ Ids Draw(const Task& task, const Values& values, const Ids& kept, const Weigher&
   for (size_t sample = 0; sample < tokens.size(); ++sample) {
     const uint64_t target = Portion(RandomBits(task.params, sample), total);
     tokens[sample] = kept[std::ranges::upper_bound(running, target) - running.begin()];
+    if (task.params.draw == Draw::kRace) tokens[sample] = RunRace(task, values, kept, sample);
     results.tokens.Set(sample, tokens[sample]);
   }
 
@@ -146,21 +194,34 @@ void Score(const Task& task, Values values, const Ids& kept, const Ids& tokens) 
       values[id] = WithoutFaults(RawValue(row, id), row.probabilities);
     }
   }
-  const float max = std::ranges::max(values);
-  Ids possible =
-      task.wanted.logprob_kind == LogprobKind::kDrawn ? kept : IdsFrom(values, LeastPossible(max));
+  float max = std::ranges::max(values);
+  Ids possible = IdsIn(values, {LeastPossible(max), max});
+  if (task.wanted.logprob_kind == LogprobKind::kDrawn) {
+    possible = kept;
+    max = Greatest(values, kept);
+  }
   const double temperature = LogprobTemperature(task.wanted.logprob_kind, task.params);
   const Weigher weigh{max, WeightScale(temperature), row.probabilities};
-  uint64_t total = 0;
-  for (const int32_t id : possible) total += weigh(values[id]);
-  const LogprobScorer scorer(weigh, temperature, kLowest, total);
+  Sums sums;
+  for (const int32_t id : possible) Surprises{weigh}(sums, values[id]);
+  results.entropies.Set(0, static_cast<float>(Surprises::Entropy(sums)));
+  const LogprobScorer scorer(weigh, temperature, kLowest, sums.first);
   Values logprobs(row.vocab, -kInfinity);
   for (const int32_t id : possible) logprobs[id] = scorer(values[id]);
 
+  const auto rank_of = [&](int64_t id) {
+    const auto greater = [&](float value) { return value > values[id]; };
+    return static_cast<int32_t>(1 + std::ranges::count_if(values, greater));
+  };
+  if (task.target_id) {
+    const int64_t id = task.target_id[0].Integer();
+    const bool known = id >= 0 && id < row.vocab;
+    results.target_logprobs.Set(0, known ? logprobs[id] : 0);
+    results.target_ranks.Set(0, known ? rank_of(id) : 0);
+  }
   for (size_t sample = 0; sample < tokens.size(); ++sample) {
-    const auto greater = [&](float value) { return value > values[tokens[sample]]; };
     results.sampled_logprobs.Set(sample, logprobs[tokens[sample]]);
-    results.ranks.Set(sample, static_cast<int32_t>(1 + std::ranges::count_if(values, greater)));
+    results.ranks.Set(sample, rank_of(tokens[sample]));
   }
   for (int i = 0; i < task.logprob_token_ids.size; ++i) {
     const int64_t id = task.logprob_token_ids[i].Integer();
@@ -195,8 +256,9 @@ void SampleByReference(const Task& task) {
   const Plan plan = MakePlan(task.params, row.vocab, row.probabilities);
   const auto top = std::ranges::max_element(values);
   const Ids kept = plan.greedy ? Ids{static_cast<int32_t>(top - values.begin())}
-                               : IdsFrom(values, FindCutoff(values, plan));
-  const Ids tokens = Draw(task, values, kept, Weigher{*top, plan.draw_scale, row.probabilities});
+                               : IdsIn(values, FindBand(values, task.params, plan));
+  const Ids tokens = DrawTokens(
+      task, values, kept, Weigher{Greatest(values, kept), plan.draw_scale, row.probabilities});
   if (task.wanted.logprobs()) Score(task, values, kept, tokens);
 }
 

@@ -73,9 +73,10 @@ void Scenario::ChooseParams(Random& random) {
   const int64_t vocab = vocab_;
   const auto any_k = static_cast<int64_t>(1 + random() % vocab);
   params_ = {
-      .temperature = batch_.probabilities ? OneOf(random, {0.0, 1.0, 1.0, 1.0})
-                                          : OneOf(random, {0.0, 1.0, 1.0, 1.0, 0.8, 0.8, 0.3, 1.7,
-                                                           Uniform(random, 0, 5), 1e-60, 1e30}),
+      .temperature = batch_.probabilities
+                         ? OneOf(random, {0.0, 1.0, 1.0, 1.0})
+                         : OneOf(random, {0.0, 1.0, 1.0, 1.0, 0.8, 0.8, 0.3, 1.7,
+                                          Uniform(random, 0, 5), 1e-60, 1e30, 1e-8, 1e308}),
       .top_p =
           OneOf(random, {1.0, 1.0, 1.0, 0.9, 0.9, 0.999, Uniform(random, 0, 1), 0.0, 1 - 1e-12}),
       .min_p = OneOf(random, {0.0, 0.0, 0.0, 0.0, 0.05, 0.001, Uniform(random, 0, 1), 1e-13}),
@@ -89,6 +90,20 @@ void Scenario::ChooseParams(Random& random) {
     params_.repetition_penalty = OneOf(random, {1.0F, 1.3F, 0.7F});
     params_.frequency_penalty = OneOf(random, {0.0F, 0.4F});
     params_.presence_penalty = OneOf(random, {0.0F, -0.5F});
+  }
+  params_.draw = static_cast<Draw>(OneOf(random, {0, 1, 2, 2}));
+  if (OneIn(random, 6)) params_.top_k = params_.min_p = 0, params_.top_p = 1;
+  if (OneIn(random, 3)) {
+    const auto sometimes = [&](double& param, std::initializer_list<double> choices) {
+      if (OneIn(random, 3)) param = OneOf(random, choices);
+    };
+    sometimes(params_.top_n_sigma, {0.3, 1, 3, 8});
+    sometimes(params_.typical_p, {0, 0.2, 0.9, 0.9999, Uniform(random, 0, 1)});
+    sometimes(params_.epsilon_cutoff, {1e-9, 3e-4, 0.05, 1});
+    sometimes(params_.eta_cutoff, {1e-9, 2e-3, 0.5});
+    sometimes(params_.xtc_threshold, {1e-6, 0.01, 0.1, 0.6});
+    params_.xtc_probability = OneOf(random, {0.5, 1.0});
+    params_.min_keep = OneOf<int64_t>(random, {0, 0, 0, 2, 30, any_k, vocab + 1});
   }
   if (OneIn(random, 200)) params_.top_p = NAN;
   // Each lies in the batch or in a column of its own.
@@ -144,15 +159,20 @@ void Scenario::ChooseMask(Random& random) {
 }
 
 void Scenario::ChooseResults(Random& random) {
-  Wanted& wanted = batch_.wanted = {.num_samples = OneOf(random, {1, 1, 1, 3, 40}),
-                                    .kept = !OneIn(random, 3),
-                                    .probs = OneIn(random, 8)};
+  Wanted& wanted = batch_.wanted = {
+      .num_samples = OneOf(random, {1, 1, 1, 3, params_.draw == Draw::kRace ? 2 : 70}),
+      .kept = OneIn(random, 2),
+      .probs = OneIn(random, 8)};
   if (wanted.kept) wanted.max_kept = OneOf(random, {vocab_, vocab_, vocab_, 0, 10});
   if (OneIn(random, 3)) {
     wanted.logprob_kind = static_cast<LogprobKind>(1 + random() % 4);
     const auto any_n = static_cast<int>(random() % (vocab_ + 1));
     wanted.top_n = std::min(vocab_, OneOf(random, {0, 1, 5, 20, any_n % 600, any_n}));
     batch_.logprob_token_ids = AppendColumn(SomeIds(random, vocab_, 20), Dtype::kI32);
+    wanted.entropy = OneIn(random, 2);
+    wanted.targets = OneIn(random, 2);
+    const int32_t target = OneIn(random, 10) ? -100 : static_cast<int32_t>(random() % vocab_);
+    if (wanted.targets) batch_.target_ids = AppendColumn(std::vector{target}, Dtype::kI32);
   }
   const Results shapes = batch_.Shapes();
   result_bytes_ = 16;

@@ -1,12 +1,10 @@
 #include "server/backends/cpu_backend.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <array>
 #include <chrono>
 
-#include "kernels/cpu/cpu_sampler.h"
+#include "kernels/cpu/batch_sampler.h"
 
 namespace tokendraw {
 namespace {
@@ -43,11 +41,6 @@ class CpuLane final : public Lane {
   CpuSampler sampler_;
 };
 
-int UsableCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
 class CpuBackend final : public Backend {
  public:
   const Traits& traits() const override { return traits_; }
@@ -60,7 +53,7 @@ class CpuBackend final : public Backend {
   // Shared memory is staged too: the sampler needs a row that holds still.
   const Traits traits_{.name = "cpu",
                        .device = cpu::SimdTarget(),
-                       .default_workers = std::min(UsableCores(), 32),
+                       .default_workers = std::min(cpu::UsableCores(), 32),
                        .default_pending_work = 1 << 27,
                        .piece_work = 300'000,
                        .batch_work = 250'000,

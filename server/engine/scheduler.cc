@@ -13,6 +13,7 @@ namespace {
 
 // Logits that need no packing cost a worker this much less.
 constexpr uint64_t kUnstagedDiscount = 16;
+constexpr uint64_t kWorkPerWakeUp = 200'000;
 
 Worker::Source OnlyPiece(Piece piece) {
   return [left = std::optional(std::move(piece))](size_t) mutable {
@@ -90,7 +91,12 @@ void Scheduler::Submit(std::shared_ptr<Job> job) {
       !traits_.gpu || batch.logits.place == Place::kHost || batch.logits.place == Place::kCord;
   const auto per_turn = static_cast<int64_t>(traits_.piece_work * (staged ? 1 : kUnstagedDiscount) /
                                              WorkPerOutput(batch));
-  const bool small = batch.outputs <= std::min(per_turn, static_cast<int64_t>(room / bytes));
+  // On the CPU a batch spreads over the workers, as far as a piece is worth a wake-up.
+  const int64_t share = traits_.gpu ? batch.outputs
+                                    : std::max<int64_t>(CeilDiv(batch.outputs, std::ssize(seats_)),
+                                                        kWorkPerWakeUp / WorkPerOutput(batch));
+  const int64_t per_piece =
+      std::max<int64_t>(std::min({per_turn, share, static_cast<int64_t>(room / bytes)}), 1);
   absl::Status refusal = job->Interest(Clock::now());
 
   Lock lock(mutex_);
@@ -100,22 +106,35 @@ void Scheduler::Submit(std::shared_ptr<Job> job) {
     return job->Abort(refusal);
   }
   jobs_.insert(job);
-  if (!small || idle_.size() < seats_.size()) {
-    queue_.Push({std::move(job), bytes, std::max<int64_t>(per_turn, 1)});
+  // A job of more pieces than workers gains nothing from this thread, which has calls to read.
+  if (per_turn == 0 || idle_.size() < seats_.size() ||
+      batch.outputs > per_piece * std::ssize(seats_)) {
+    queue_.Push({std::move(job), bytes, per_piece});
     return WakeOneIfNeeded();
   }
   Seat& seat = *idle_.back();
   idle_.pop_back();
+  if (batch.outputs > per_piece)
+    queue_.Push({.job = job,
+                 .bytes_per_output = bytes,
+                 .outputs_per_turn = per_piece,
+                 .next_output = per_piece});
+  for (int64_t left = batch.outputs - per_piece; left > 0 && !idle_.empty(); left -= per_piece)
+    WakeOne();
   lock.Unlock();
   observer_.OnDequeued(0);
-  Drain(seat, OnlyPiece({job, 0, batch.outputs}));
+  Drain(seat, OnlyPiece({job, 0, std::min(batch.outputs, per_piece)}));
+}
+
+void Scheduler::WakeOne() {
+  ++waking_;
+  idle_.back()->woken = true;
+  idle_.back()->wake.notify_one();
+  idle_.pop_back();
 }
 
 void Scheduler::WakeOneIfNeeded() {
-  if (waking_ || idle_.empty() || queue_.empty()) return;
-  waking_ = idle_.back()->woken = true;
-  idle_.back()->wake.notify_one();
-  idle_.pop_back();
+  if (waking_ == 0 && !idle_.empty() && !queue_.empty()) WakeOne();
 }
 
 void Scheduler::Release(Seat& seat) {
@@ -138,7 +157,8 @@ void Scheduler::Run(Seat& seat) {
       Lock lock(mutex_);
       while (!seat.woken && stopped_.ok()) seat.wake.wait(lock);
       if (!stopped_.ok()) return;
-      waking_ = seat.woken = false;
+      seat.woken = false;
+      --waking_;
     }
     Drain(seat, source);
   }

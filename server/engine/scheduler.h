@@ -32,8 +32,8 @@ class Scheduler {
   // Fails the jobs that are left, and waits for the batches in flight.
   ~Scheduler();
 
-  // Always ends the job, perhaps before it returns: on an idle server a small job runs on the
-  // calling thread, which spares two thread wake-ups.
+  // Always ends the job, perhaps before it returns: on an idle server the calling thread runs the
+  // job's first piece itself, which for a small job spares two thread wake-ups.
   void Submit(std::shared_ptr<Job> job);
 
   // Samples a row on every worker. Call it before the first Submit.
@@ -64,6 +64,7 @@ class Scheduler {
   void Release(Seat& seat);
   std::optional<Piece> Claim(size_t room);
   void Settle(const Piece& piece, const absl::Status& status);
+  void WakeOne() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void WakeOneIfNeeded() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Options options_;
@@ -74,7 +75,7 @@ class Scheduler {
   Mutex mutex_;
   FairQueue queue_ ABSL_GUARDED_BY(mutex_);
   std::vector<Seat*> idle_ ABSL_GUARDED_BY(mutex_);  // the last has the warmest caches
-  bool waking_ ABSL_GUARDED_BY(mutex_) = false;      // a worker is on its way to the queue
+  int waking_ ABSL_GUARDED_BY(mutex_) = 0;           // workers on their way to the queue
   std::unordered_set<std::shared_ptr<Job>> jobs_ ABSL_GUARDED_BY(mutex_);
   absl::Status stopped_ ABSL_GUARDED_BY(mutex_);
 };

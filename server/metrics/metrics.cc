@@ -52,7 +52,7 @@ Metrics::Metrics(const std::string& backend, int workers, size_t pending_bytes_l
                            0.025, 0.05,   0.1,  0.25, 0.5,    1,    2.5,  5,      10};
   const Buckets counts = {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096};
   const Buckets ratios = {0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 1};
-  const char* const methods[] = {"sample", "stream"};
+  const char* const methods[] = {"sample", "stream", "local"};
 
   call_seconds_ = Series(histograms("call_duration_seconds", "From receipt to reply."), "method",
                          methods, seconds);

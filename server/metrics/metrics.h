@@ -20,7 +20,7 @@ class Registry;
 
 namespace tokendraw {
 
-enum class Method { kSample, kStream };
+enum class Method { kSample, kStream, kLocal };
 
 class Metrics final : public Observer {
  public:
@@ -47,9 +47,9 @@ class Metrics final : public Observer {
   static constexpr int kStatusCodes = 17;
 
   std::shared_ptr<prometheus::Registry> registry_;
-  std::array<prometheus::Histogram*, 2> call_seconds_;
+  std::array<prometheus::Histogram*, 3> call_seconds_;
   std::array<prometheus::Histogram*, 4> stage_seconds_;
-  std::array<std::array<prometheus::Counter*, kStatusCodes>, 2> calls_;
+  std::array<std::array<prometheus::Counter*, kStatusCodes>, 3> calls_;
   std::array<prometheus::Counter*, 4> refusals_;
   std::array<prometheus::Counter*, 3> row_errors_;
   std::array<prometheus::Counter*, 3> logits_bytes_;

@@ -4,6 +4,9 @@
 //   kernel_bench cliffs    awkward rows and large k, beside the peaked row
 //   kernel_bench scaling   large batches and vocabularies
 //   kernel_bench controls  masks, penalties and log-probabilities
+//   kernel_bench race      the race over the cumulative draw, in each mode
+//   kernel_bench filters   each of the rarer filters, alone and after top-k
+//   kernel_bench drafts    verifying 4 drafts a sequence, beside sampling as many rows
 //   kernel_bench profile   one launch of each mode at batch 1 and 256, for Nsight Compute
 //
 // Each figure is the median of 9 replays of a graph of launches on distinct rows, after the L2
@@ -82,7 +85,7 @@ class Timer {
   int64_t RowBytes() const { return int64_t{row_.vocab} * ElementBytes(row_.dtype); }
 
   void Launch(const Batch& batch, int team_size = 0) {
-    CHECK_OK(launcher_.Launch({{&batch, 1}, nullptr, team_size}, nullptr, stream_.get()));
+    CHECK_OK(launcher_.Launch({{&batch, 1}, nullptr, team_size, true}, nullptr, stream_.get()));
   }
 
   // The parameters are read from device memory, as an engine's are.
@@ -144,16 +147,17 @@ class Timer {
   Row row_;
 };
 
+constexpr struct {
+  RowKind kind;
+  Dtype dtype;
+  int vocab;
+} kPools[] = {{RowKind::kPeaked, Dtype::kBf16, 32000}, {RowKind::kPeaked, Dtype::kBf16, kVocab},
+              {RowKind::kFlat, Dtype::kBf16, kVocab},  {RowKind::kPeaked, Dtype::kBf16, 262144},
+              {RowKind::kPeaked, Dtype::kF32, kVocab}, {RowKind::kFlat, Dtype::kF32, kVocab}};
+
 void Teams(Timer& timer) {
-  const struct {
-    RowKind kind;
-    Dtype dtype;
-    int vocab;
-  } pools[] = {{RowKind::kPeaked, Dtype::kBf16, 32000}, {RowKind::kPeaked, Dtype::kBf16, kVocab},
-               {RowKind::kFlat, Dtype::kBf16, kVocab},  {RowKind::kPeaked, Dtype::kBf16, 262144},
-               {RowKind::kPeaked, Dtype::kF32, kVocab}, {RowKind::kFlat, Dtype::kF32, kVocab}};
   std::puts("rows bytes vocab batch team: greedy temperature min_p top_k top_p top_k_first joint");
-  for (const auto& [kind, dtype, vocab] : pools) {
+  for (const auto& [kind, dtype, vocab] : kPools) {
     timer.Fill(kind, dtype, vocab);
     for (const int batch : {1, 8, 64, 256}) {
       for (int team = batch <= 8 ? 4 : 1; team <= (batch <= 8 ? 16 : 8); team *= 2) {
@@ -214,6 +218,66 @@ void Profile(Timer& timer) {
   }
 }
 
+void RaceOverCumulative(Timer& timer) {
+  std::puts(
+      "rows bytes vocab batch: race/cumulative for greedy temperature min_p top_k top_p "
+      "top_k_first joint");
+  for (const auto& [kind, dtype, vocab] : kPools) {
+    timer.Fill(kind, dtype, vocab);
+    for (const int batch : {1, 8, 64, 256}) {
+      std::printf("%s %d %d %d:", kRowKindNames[static_cast<int>(kind)], ElementBytes(dtype), vocab,
+                  batch);
+      for (Mode mode : kModes) {
+        const double cumulative = timer.Time(mode.params, batch);
+        mode.params.draw = Draw::kRace;
+        std::printf(" %.1f/%.1f", timer.Time(mode.params, batch), cumulative);
+      }
+      std::puts("");
+    }
+  }
+}
+
+void RarerFilters(Timer& timer) {
+  constexpr Params kFilters[] = {{.top_n_sigma = 1},
+                                 {.typical_p = 0.9},
+                                 {.epsilon_cutoff = 3e-4},
+                                 {.eta_cutoff = 2e-3},
+                                 {.xtc_threshold = 0.1, .xtc_probability = 1}};
+  std::puts("rows batch base us: times over it, for n-sigma typical epsilon eta xtc");
+  for (const RowKind kind : {RowKind::kPeaked, RowKind::kFlat}) {
+    timer.Fill(kind, Dtype::kBf16, kVocab);
+    for (const int top_k : {0, 50}) {
+      for (const int batch : {1, 8, 64, 256}) {
+        const double base = timer.Time({.top_p = top_k > 0 ? 1 : 0.9, .top_k = top_k}, batch);
+        std::printf("%s %d %s %.1f:", kRowKindNames[static_cast<int>(kind)], batch,
+                    top_k > 0 ? "top_k" : "top_p", base);
+        for (Params params : kFilters) {
+          params.top_k = top_k;
+          std::printf(" %.2f", timer.Time(params, batch) / base);
+        }
+        std::puts("");
+      }
+    }
+  }
+}
+
+void Drafts(Timer& timer) {
+  constexpr int kDraft = 4;
+  const DeviceArray drafts(std::vector<int32_t>(256 * kDraft, 7));
+  timer.Fill(RowKind::kPeaked, Dtype::kBf16, kVocab);
+  std::puts("sequences: verifying/sampling for temperature top_k_first");
+  for (const int sequences : {1, 8, 64, 256}) {
+    std::printf("%d:", sequences);
+    for (Params params : {Params{.temperature = 0.8}, kTopKThenTopP}) {
+      params.draw = Draw::kRace;
+      const int rows = sequences * (kDraft + 1);
+      const Batch drafted{.drafted = true, .drafts = OnDevice(drafts, Dtype::kI32, kDraft)};
+      std::printf(" %.1f/%.1f", timer.Time(params, rows, 0, drafted), timer.Time(params, rows));
+    }
+    std::puts("");
+  }
+}
+
 void WithControls(Timer& timer) {
   constexpr int kBatch = 64;
   constexpr int kWords = CeilDiv(kVocab, 32);
@@ -265,10 +329,14 @@ int main(int argc, char** argv) {
       {"cliffs", bench::Cliffs},
       {"scaling", bench::Scaling},
       {"controls", bench::WithControls},
+      {"race", bench::RaceOverCumulative},
+      {"filters", bench::RarerFilters},
+      {"drafts", bench::Drafts},
       {"profile", bench::Profile}};
   if (argc < 2 ||
       !std::all_of(argv + 1, argv + argc, [&](char* name) { return parts.contains(name); })) {
-    std::fputs("usage: kernel_bench teams|cliffs|scaling|controls|profile...\n", stderr);
+    std::fputs("usage: kernel_bench teams|cliffs|scaling|controls|race|filters|drafts|profile...\n",
+               stderr);
     return 2;
   }
   bench::Timer timer;

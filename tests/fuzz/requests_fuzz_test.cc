@@ -81,6 +81,10 @@ std::vector<v1::SampleRequest> Seeds() {
               indices: [1, 0, 1] num_samples: 3 mask { data: "gggggggggggg" }
               params { top_p: 0.9 logit_bias { key: 1 value: 2 } output_token_ids: [4, 4] presence_penalty: 1 }
               output { seed: true logprobs { top_n: 3 token_ids: [0, 4] } })",
+       R"(logits { rows: 1 vocab: 4 values: [3, 2, 2, 1] } indices: [0, 0, 0, 0]
+              drafts { token_ids: [0, 1] parents: [-1, -1] } drafts {}
+              params { draw: DRAW_RACE typical_p: 0.8 frequency_penalty: 1 } params { top_n_sigma: 1 }
+              output { logprobs { target_ids: [0, 1, 2, -100] entropy: true } })",
        R"(logits { rows: 2 vocab: 100 row_stride: 140 dtype: DTYPE_F32 shared { offset: 40 } }
               params { min_p: 0.1 banned_token_ids: [99] } params { allowed_token_ids: [3, 64] })"}) {
     EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &seeds.emplace_back()));
@@ -89,12 +93,13 @@ std::vector<v1::SampleRequest> Seeds() {
 }
 
 struct Call final : Receiver {
-  void Begin() override { writer.emplace(request.batch, true); }
+  void Begin() override { writer.emplace(message, request.batch); }
   void Collect(int64_t output, const Results& results) override { writer->Write(output, results); }
   void Finish(const absl::Status& status) override {
     status.ok() ? answer.set_value(std::move(*writer).Finish()) : answer.set_value(status);
   }
 
+  v1::SampleRequest message;
   Request request;
   std::optional<ResponseWriter> writer;
   std::promise<absl::StatusOr<v1::SampleResponse>> answer;
@@ -131,7 +136,8 @@ TEST(RequestsFuzz, EveryRequestGetsTokensOrAClearRefusal) {
     auto answered = call->answer.get_future();
     Admission::Ticket ticket(engine->admission(), "fuzz");
     const absl::Status read = ReadRequest(
-        message, {1 << 20, 1 << 20}, [&](const std::string&) { return region; }, call->request);
+        call->message = message, {1 << 20, 1 << 20}, [&](const std::string&) { return region; },
+        call->request);
     read.ok() ? engine->Submit(batch, {}, ticket, call) : call->Finish(read);
     const auto response = answered.get();
     if (!response.ok()) {
@@ -142,8 +148,9 @@ TEST(RequestsFuzz, EveryRequestGetsTokensOrAClearRefusal) {
     }
     ++sampled;
     ASSERT_EQ(response->token_ids_size(), batch.outputs * batch.wanted.num_samples);
-    ASSERT_EQ(std::ranges::count(response->token_ids(), -1),
-              response->errors_size() * batch.wanted.num_samples);
+    const auto failed = response->errors_size() * batch.wanted.num_samples;
+    const auto tokenless = std::ranges::count(response->token_ids(), -1);
+    ASSERT_TRUE(batch.drafted ? tokenless >= failed : tokenless == failed);
     for (const int32_t token : response->token_ids())
       ASSERT_TRUE(token >= -1 && token < batch.logits.width);
   }

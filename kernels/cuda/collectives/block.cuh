@@ -49,6 +49,14 @@ struct Block {
     return (LaneId() < count ? partials[LaneId()].As<T>() : T()).OverWarp();
   }
 
+  template <typename T>
+  TD_DEVICE T Reduce(const T& value) {
+    __syncthreads();  // the last reduction has been read before its cells are reused
+    Contribute(value);
+    __syncthreads();  // every warp's part is written before any is read
+    return Contributed<T>();
+  }
+
   // The values of the threads before this one, and of all.
   TD_DEVICE Prefix PrefixOf(uint64_t value) {
     const uint64_t running = WarpRunningSum(value);

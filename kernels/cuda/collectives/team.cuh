@@ -96,8 +96,8 @@ struct Team : Seat {
   }
 
   // The first warp of each block computes of_block(), and then combine(values) with block r's
-  // value in lane r; every thread gets that result. In a team of several blocks the other warps
-  // run `meanwhile`. It must follow a __syncthreads, and together with that it is a Sync.
+  // value in lane r; every thread gets that result. The other warps run `meanwhile`.
+  // It must follow a __syncthreads, and together with that it is a Sync.
   template <typename OfBlock, typename Combine, typename Meanwhile = Nothing>
   TD_DEVICE auto Exchange(OfBlock of_block, Combine combine, Meanwhile meanwhile = {}) const {
     using Value = decltype(of_block());
@@ -107,7 +107,7 @@ struct Team : Seat {
       if (size > 1) value = Trade(value);
       const Result result = combine(LaneId() < size ? value : Value());
       if (LaneId() == 0) block().broadcast.As<Result>() = result;
-    } else if (size > 1) {
+    } else {
       meanwhile();
     }
     __syncthreads();  // the result, and whatever `meanwhile` wrote, before anyone reads them

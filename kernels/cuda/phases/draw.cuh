@@ -1,6 +1,6 @@
-// Phase 4, the draw: the first kept token, in id order, whose running weight exceeds a random
-// target. If a list holds the kept set, that is a selection by id; otherwise it takes one pass over
-// the row, by segments.
+// Phase 4, the cumulative draw: the first kept token, in id order, whose running weight exceeds a
+// random target. If a list holds the kept set, that is a selection by id; otherwise it takes one
+// pass over the row, by segments.
 #ifndef KERNELS_CUDA_PHASES_DRAW_CUH_
 #define KERNELS_CUDA_PHASES_DRAW_CUH_
 
@@ -29,7 +29,7 @@ struct Kept {
 };
 
 TD_DEVICE uint64_t TargetOf(const TaskStorage& task, int sample, uint64_t total) {
-  return Portion(sample == 0 ? task.first_random_bits : RandomBits(task.params[0], sample), total);
+  return Portion(task.WordsFor(sample).FirstTwo(), total);
 }
 
 TD_DEVICE void FillTokens(const Team& team, const View& tokens, int32_t token) {
@@ -42,7 +42,9 @@ TD_DEVICE Kept DrawFromList(const DrawStorage& storage, const Team& team, const 
   const auto item_at = [&](int i) {
     const Candidate candidate = storage.list.tokens[i];
     return Item{static_cast<uint32_t>(candidate.id),
-                candidate.value >= cutoff.value ? weigher(candidate.value) : 0};
+                candidate.value >= cutoff.value && candidate.value <= weigher.max
+                    ? weigher(candidate.value)
+                    : 0};
   };
   Kept kept{cutoff.value};
 #pragma unroll 1
@@ -93,8 +95,8 @@ TD_DEVICE Kept DrawFromRow(SegmentStorage& storage, const Team& team, const Task
   return {cutoff, segments.total()};
 }
 
-TD_DEVICE Kept Draw(const DrawStorage& storage, const Team& team, const TaskStorage& task,
-                    float max, const Cutoff& cutoff) {
+TD_DEVICE Kept DrawCumulative(const DrawStorage& storage, const Team& team, const TaskStorage& task,
+                              float max, const Cutoff& cutoff) {
   const Weigher weigher{max, task.plan.draw_scale, task.plan.probabilities};
   if (cutoff.listed > 0 && task.num_samples() <= kMaxSamplesFromList) {
     return DrawFromList(storage, team, task, cutoff, weigher);

@@ -7,6 +7,7 @@
 #define KERNELS_CUDA_PHASES_LOGPROBS_CUH_
 
 #include "kernels/cuda/phases/draw.cuh"
+#include "kernels/cuda/phases/sums.cuh"
 #include "kernels/cuda/phases/top_n.cuh"
 
 namespace tokendraw::cuda {
@@ -57,11 +58,11 @@ TD_DEVICE void WriteLogprobs(const LogprobStorage& storage, const Team& team,
   const int top_n = results.top_ids.size;
   const bool drawn = task.wanted.logprob_kind == LogprobKind::kDrawn;
   const float floor = drawn ? kept.cutoff : LeastPossible(max);
-  const double temperature = LogprobTemperature(task.wanted.logprob_kind, task.params[0]);
+  const double temperature = LogprobTemperature(task.wanted.logprob_kind, task.params);
   const Weigher weigher{max, WeightScale(temperature), task.plan.probabilities};
   const float bound =
       BoundOf(storage.head.bins, team.block(), min(::max(top_n, kRankGroups), kMaxHeadGroups),
-              storage.head.top.GroupMax(team), floor, max, weigher.probabilities);
+              fminf(storage.head.top.GroupMax(team), max), floor, max, weigher.probabilities);
   const Head head = ListHead(storage.head, team, reader, bound, !drawn, weigher, kLowest);
   const int listed = head.listed() ? head.count : 0;
   const Scoring score{{weigher, temperature, floor, drawn ? kept.total : head.total},
@@ -69,27 +70,43 @@ TD_DEVICE void WriteLogprobs(const LogprobStorage& storage, const Team& team,
 
   const auto count_greater = [&](float value) -> uint64_t {
     uint32_t count = 0;
-    if (listed > 0 && value >= bound) {
+    // Ranks count the values above a ceiling too.
+    Slice whole = task.slice;
+    whole.steps &= ~Slice::kCeiling;
+    if (listed > 0 && value >= bound && whole.steps == task.slice.steps) {
       for (int i = LaneId(); i < listed; i += 32) count += list.tokens[i].value > value;
       return WarpSum(count);
     }
-    reader.ForEachOwn<kHot>([&](int, int, const Octet& octet) {
+    Reader{whole, task.adjustments}.ForEachOwn<kHot>([&](int, int, const Octet& octet) {
       count += octet.Sum([&](int, float other) { return uint32_t{other > value}; });
     });
     return team.Reduce(Sum{count}).value;
   };
+  // The samples, and then the target.
 #pragma unroll 1
-  for (int sample = 0; sample < task.num_samples(); ++sample) {
+  for (int turn = 0; turn < task.num_samples() + (task.target_id ? 1 : 0); ++turn) {
+    const bool target = turn == task.num_samples();
+    const View& logprobs = target ? results.target_logprobs : results.sampled_logprobs;
+    const View& ranks = target ? results.target_ranks : results.ranks;
     const int32_t* written =
-        results.tokens.As<int32_t>() + sample * ElementBytes(results.tokens.dtype) / 4;
-    const int32_t token = TokensKnown(task, kept) ? kept.first_token : __ldcv(written);
-    const float value = reader.ValueAt(min(::max(token, 0), task.slice.vocab - 1));
-    if (team.Leads()) results.sampled_logprobs.Set(sample, score(token, value));
-    if (!results.ranks) continue;
+        results.tokens.As<int32_t>() + turn * ElementBytes(results.tokens.dtype) / 4;
+    const int64_t token = target                    ? task.target_id[0].Integer()
+                          : TokensKnown(task, kept) ? kept.first_token
+                                                    : __ldcv(written);
+    const bool known = token >= 0 && token < task.slice.vocab;
+    const float value = known ? reader.ValueAt(token) : kInfinity;
+    if (team.Leads()) logprobs.Set(target ? 0 : turn, known ? score(token, value) : 0);
+    if (!ranks) continue;
     // One thread's reading decides for all, in case the row is being rewritten.
     const float agreed = FromKey(team.Reduce(Peak{team.Leads() ? ToKey(value) : INT32_MIN}).key);
     const auto rank = static_cast<int32_t>(1 + count_greater(agreed));
-    if (team.Leads()) results.ranks.Set(sample, rank);
+    if (team.Leads()) ranks.Set(target ? 0 : turn, known ? rank : 0);
+  }
+  if (task.wanted.entropy) {
+    const Sums sums = score.only_id >= 0
+                          ? Sums{kTopWeight}
+                          : SumRow<kCold>(team, reader, {floor, max}, Surprises{weigher});
+    if (team.Leads()) results.entropies.Set(0, static_cast<float>(Surprises::Entropy(sums)));
   }
   for (int i = team.rank * kThreads + ThreadId(); i < task.logprob_token_ids.size;
        i += team.size * kThreads) {

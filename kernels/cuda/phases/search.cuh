@@ -130,13 +130,13 @@ TD_DEVICE float SearchByCount(const SearchStorage& storage, const Team& team, co
 
 // Top-p's cutoff among the values from `floor` up.
 TD_DEVICE float SearchByWeight(const SearchStorage& storage, const Team& team, const Reader& reader,
-                               const Plan& plan, float floor, const Weigher& weigher) {
+                               uint64_t fraction, float floor, const Weigher& weigher) {
   // 29 of the scale's 64 halvings; less than that rarely adds up to anything.
   const float reach = weigher.probabilities ? 0 : fminf(__fdividef(0.45F, weigher.scale), 1e30F);
   // Probabilities are binned by key, where those that weigh nothing would waste the bins.
   if (weigher.probabilities) floor = fmaxf(floor, weigher.max * 0x1p-41F);
   return Search(storage, team, reader, weigher.max, floor, reach, ByWeight{weigher},
-                [&](uint64_t total) { return plan.TopPLimit(total); });
+                [&](uint64_t total) { return MassLimit(fraction, total); });
 }
 
 }  // namespace tokendraw::cuda

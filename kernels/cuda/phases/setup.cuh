@@ -1,7 +1,9 @@
 // Phase 0: from the launch's argument to one output's task in shared memory.
 //
 // This is TaskOf in batch.h, taken apart for latency. The scan needs only the row's address, so
-// that comes first, and a few warps work out the rest while the block waits for other things.
+// that comes first. Each warp then asks for a parameter or two, and stores them once it has
+// scanned. Warps and not lanes share this work, because lanes that read different constants take
+// turns.
 #ifndef KERNELS_CUDA_PHASES_SETUP_CUH_
 #define KERNELS_CUDA_PHASES_SETUP_CUH_
 
@@ -15,99 +17,115 @@ namespace tokendraw::cuda {
 struct TaskStorage {
   Slice slice;  // after the scan it lives here, not in registers that the passes need
   Adjustments adjustments;
-  TableState table;
-  Params params[3];  // equal copies, one for each warp that needs them during set-up
+  Params params;
+  Shift shift;
   Plan plan;
   Wanted wanted;
   Results results;
   View logprob_token_ids;
-  uint64_t first_random_bits;
+  View target_id;
+  RandomWords first_words;  // of sample 0
+  bool valid_indices;
+  bool valid_lists;
   Reason refusal;
   bool tokens_only;  // one sample, and no report
 
   TD_DEVICE Reader reader() const { return {slice, adjustments}; }
   TD_DEVICE int num_samples() const { return results.tokens.size; }
+  TD_DEVICE RandomWords WordsFor(int sample) const {
+    return sample == 0 ? first_words : WordsOf(params, sample);
+  }
 };
 
 struct Source {
   Row row;
   bool valid_index;
   bool adjusted;
+  bool may_race_at_once;
 };
 
 TD_DEVICE Source SourceOf(const Work& work, int index) {
-  if (work.outputs || work.only.indices) AwaitEarlierKernels();
+  if (work.indirect) AwaitEarlierKernels();
   return work.With(index, [](const Batch& batch, int64_t output) {
     const Lookup row = LookUp(batch.indices, output, batch.rows);
-    return Source{RowOf(batch, row.entry), row.valid, batch.adjusted};
+    return Source{RowOf(batch, row.entry), row.valid, batch.adjusted, batch.may_race_at_once};
   });
 }
 
-// What the scan needs. From here on the kernel may read global memory.
-TD_DEVICE void SetUpScan(TaskStorage& task, const Work& work, int index, const Source& source,
-                         Slice& slice) {
-  // One warp asks for the parameters' lines now, so that they are close when it needs them.
-  const void* parameter = nullptr;
-  if (WarpId() == 1 && LaneId() < kNumParams && !work.outputs && !work.only.slots) {
-    parameter = work.only.params[LaneId()].Flat(index).data;
+// A thread's parameter, on its way from memory.
+struct PendingParam {
+  Element value{};
+
+  // The first lanes of every warp each have one. kNumParams or more is none.
+  TD_DEVICE static int Index() { return LaneId() * kWarps + WarpId(); }
+  TD_DEVICE void Store(TaskStorage& task) const {
+    if (Index() < kNumParams) SetParam(task.params, Index(), value);
   }
-  AwaitEarlierKernels();
-  if (parameter) Prefetch(parameter);
-  if (!source.adjusted) return;
+};
+
+// Copies what the argument says about the output. From here on the kernel may read global memory.
+TD_DEVICE PendingParam RequestTask(TaskStorage& task, const Work& work, int index,
+                                   const Source& source) {
+  PendingParam pending;
+  const int item = PendingParam::Index();
+  View param;
   work.With(index, [&](const Batch& batch, int64_t output) {
-    if (ThreadId() == 0) {
-      const View room = batch.tables[output];
-      const ControlTable table = ControlTable::At(room, slice.vocab);
-      task.table = room ? *table.state : TableState::kIdle;
-      task.adjustments.mask = batch.mask.Flat(output);
-      task.adjustments.words = task.table == TableState::kActive ? table.words : nullptr;
-      task.adjustments.edits = table.edits;
-    } else if (WarpId() == 1 && LaneId() < 3) {
-      const int64_t slot = LookUp(batch.slots, output, batch.num_slots).entry;
-      const Element penalty = ParamOf(batch, slot, TD_PARAM_INDEX(repetition_penalty) + LaneId());
-      (&task.adjustments.penalties.repetition)[LaneId()] = static_cast<float>(penalty.Real());
+    if (item >= kNumParams) return;
+    const Position position = PositionOf(batch, output);
+    const Lookup slot = LookUp(batch.slots, position.sequence, batch.num_slots);
+    param = batch.params[item].Flat(slot.entry);
+    pending.value = GetParam(batch.common, item);
+    static_assert(kNumResults <= kNumParams);
+    if (item < kNumResults) task.results[item] = batch.results[item].Flat(output);
+    if (item == kWarps - 1) {
+      task.shift = ShiftOf(batch, position);
+      task.valid_indices = source.valid_index && slot.valid;
+    } else if (item == kWarps - 2) {
+      const Wanted wanted = task.wanted = batch.wanted;
+      task.tokens_only = wanted.TokensOnly();
+      if (!wanted.logprobs()) return;
+      task.logprob_token_ids = batch.logprob_token_ids.Flat(output);
+      task.target_id = batch.target_ids.Flat(output);
     }
   });
+  AwaitEarlierKernels();
+  if (param) pending.value = param[0];
+  return pending;
+}
+
+// For a row with a mask or a table.
+TD_DEVICE void SetUpAdjustments(TaskStorage& task, const Work& work, int index,
+                                const PendingParam& pending, Slice& slice) {
+  if (ThreadId() == kThreads - 1) {
+    work.With(index, [&](const Batch& batch, int64_t output) {
+      const View room = batch.tables[output];
+      const ControlTable table = ControlTable::At(room, slice.vocab);
+      const TableState state = room ? *table.state : TableState::kIdle;
+      task.valid_lists = state != TableState::kInvalid;
+      task.adjustments.mask = batch.mask.Flat(output);
+      task.adjustments.words = state == TableState::kActive ? table.words : nullptr;
+      task.adjustments.edits = table.edits;
+    });
+  }
+  const unsigned penalty = PendingParam::Index() - TD_PARAM_INDEX(repetition_penalty);
+  if (penalty < 3)
+    (&task.adjustments.penalties.repetition)[penalty] = static_cast<float>(pending.value.Real());
   __syncthreads();  // the adjustments are written before any thread applies them
   if (task.adjustments.mask || task.adjustments.words) slice.steps |= Slice::kControls;
   task.adjustments.PrefetchFor(slice);
 }
 
-// The rest, a part for each of warps 1 to 4 and a column for each lane.
-TD_DEVICE void SetUpTask(TaskStorage& task, const Work& work, int index, const Source& source,
-                         const Slice& slice) {
-  static_assert(kNumParams <= 32 && kNumResults <= 32);
-  const unsigned part = WarpId() - 1;
-  if (part > 3) return;
-  bool valid_slot = true;
-  work.With(index, [&](const Batch& batch, int64_t output) {
-    if (part == 3) {
-      if (LaneId() < kNumResults) task.results[LaneId()] = batch.results[LaneId()].Flat(output);
-      if (LaneId() != 0) return;
-      const Wanted wanted = task.wanted = batch.wanted;
-      task.tokens_only =
-          wanted.num_samples == 1 && !wanted.kept && !wanted.probs && !wanted.logprobs();
-      task.logprob_token_ids = batch.logprob_token_ids.Flat(output);
-      task.slice = slice;
-      return;
-    }
-    const Lookup slot = LookUp(batch.slots, output, batch.num_slots);
-    valid_slot = slot.valid;
-    Params& params = task.params[part];
-    if (LaneId() < kNumParams) SetParam(params, LaneId(), ParamOf(batch, slot.entry, LaneId()));
-    __syncwarp();  // every lane's parameter is written before lane 0 reads them
-    if (LaneId() == 0) params.stream = StreamOf(batch, output, params.stream);
-  });
-  if (LaneId() != 0) return;
-  const bool probabilities = source.row.probabilities;
-  if (part == 0) task.plan = MakePlan(task.params[0], slice.vocab, probabilities);
-  if (part == 1) task.first_random_bits = RandomBits(task.params[1], 0);
-  if (part == 2) {
-    const Reason refusal =
-        RefusalOf(source.valid_index && valid_slot, task.params[2], probabilities);
-    const bool bad_list = source.adjusted && task.table == TableState::kInvalid;
+// What follows from the stored parameters, a part for each of warps 1 to 3.
+TD_DEVICE void CompleteTask(TaskStorage& task, const Source& source, const Slice& slice) {
+  if (ThreadId() == 32) task.plan = MakePlan(task.params, slice.vocab, source.row.probabilities);
+  if (ThreadId() == 64) {
+    task.shift.Apply(task.params);
+    task.first_words = WordsOf(task.params, 0);
+    const Reason refusal = RefusalOf(task.valid_indices, task.params, source.row.probabilities);
+    const bool bad_list = source.adjusted && !task.valid_lists;
     task.refusal = bad_list && refusal == Reason::kNone ? Reason::kInvalidParams : refusal;
   }
+  if (ThreadId() == 96) task.slice = slice;
 }
 
 }  // namespace tokendraw::cuda

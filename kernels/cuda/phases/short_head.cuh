@@ -8,6 +8,8 @@
 #define KERNELS_CUDA_PHASES_SHORT_HEAD_CUH_
 
 #include "kernels/cuda/phases/cutoff.cuh"
+#include "kernels/cuda/phases/race.cuh"
+#include "kernels/cuda/phases/setup.cuh"
 
 namespace tokendraw::cuda {
 
@@ -26,6 +28,7 @@ struct ShortHeadStorage {
     Standing standings[kShortHead];
     uint64_t weights_by_id[kShortHead];
   };
+  Runner runners[kShortHead];
 };
 
 template <int kPerLane>
@@ -37,11 +40,18 @@ class ShortHead {
     });
   }
 
-  TD_DEVICE void Finish(const Attempt& attempt, const Filters& filters, const uint64_t& random_bits,
-                        const View& token) {
+  TD_DEVICE void Finish(const Attempt& attempt, const Filters& filters, const TaskStorage& task) {
     const Plan& plan = filters.plan;
-    Weigh(filters.weigher());
-    MeasureOwnTokens(plan.top_p);
+    const View& token = task.results.tokens;
+    // In a race the last warps work out the runners instead, which takes about as long.
+    const int measuring = plan.race ? kWarps - kPerLane : kWarps;
+    if (WarpId() < measuring) {
+      Weigh(filters.weigher());
+      MeasureOwnTokens(plan.top_p, measuring);
+    } else if (const int index = ThreadId() - 32 * measuring; index < count_) {
+      const Race race(task.first_words, task.params.temperature, plan.probabilities);
+      storage_.runners[index] = race.Run(storage_.list[index].id, storage_.list[index].value);
+    }
     __syncthreads();  // every token's standing is written before the first warp reads them
     if (WarpId() != 0) return;
 
@@ -56,16 +66,27 @@ class ShortHead {
     });
     uint64_t limit = UINT64_MAX;
     if (plan.top_p) limit = plan.TopPLimit(attempt.weighed ? attempt.head.total : WarpSum(counted));
+    ForEach([&](int i, int) {
+      kept[i] &= standings[i].greater_weight < limit && tokens_[i].value >= filters.by_min_p;
+    });
+    if (plan.race) {
+      Winner own;
+      ForEach([&](int i, int index) {
+        if (kept[i]) own.Add(storage_.runners[index]);
+      });
+      const int32_t winner = own.OverWarp().id;
+      if (LaneId() == 0) token.Set(0, max(winner, 0));
+      return;
+    }
     if (plan.draw_scale != plan.filter_scale)
       Weigh({filters.max, plan.draw_scale, plan.probabilities});
     __syncwarp();  // the standings are read before the weights take their place
     ForEach([&](int i, int index) {
-      kept[i] &= standings[i].greater_weight < limit && tokens_[i].value >= filters.by_min_p;
       storage_.weights_by_id[index < count_ ? standings[i].id_order : index] =
           kept[i] ? weights_[i] : 0;
     });
     __syncwarp();  // the weights are in id order before they are scanned
-    const int drawn = DrawnPlace(random_bits);
+    const int drawn = DrawnPlace(task.first_words.FirstTwo());
     ForEach([&](int i, int index) {
       if (index < count_ && standings[i].id_order == drawn) token.Set(0, tokens_[i].id);
     });
@@ -83,9 +104,9 @@ class ShortHead {
     ForEach([&](int i, int) { weights_[i] = weigher(tokens_[i].value); });
   }
 
-  TD_DEVICE void MeasureOwnTokens(bool weights) const {
+  TD_DEVICE void MeasureOwnTokens(bool weights, int warps) const {
 #pragma unroll 2
-    for (int index = WarpId(); index < count_; index += kWarps) {
+    for (int index = WarpId(); index < count_; index += warps) {
       const Candidate own = storage_.list[index];
       uint32_t orders = 0;  // of the value in the high half, of the id in the low
       uint64_t weight = 0;
@@ -128,11 +149,10 @@ TD_DEVICE bool IsShortHead(const Attempt& attempt, const Filters& filters) {
 
 // For one block.
 TD_DEVICE void FinishShortHead(ShortHeadStorage& storage, const Attempt& attempt,
-                               const Filters& filters, const uint64_t& random_bits,
-                               const View& token) {
+                               const Filters& filters, const TaskStorage& task) {
   const int count = attempt.head.count;
-  if (count <= 64) return ShortHead<2>(storage, count).Finish(attempt, filters, random_bits, token);
-  ShortHead<4>(storage, count).Finish(attempt, filters, random_bits, token);
+  if (count <= 64) return ShortHead<2>(storage, count).Finish(attempt, filters, task);
+  ShortHead<4>(storage, count).Finish(attempt, filters, task);
 }
 
 }  // namespace tokendraw::cuda

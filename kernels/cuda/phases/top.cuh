@@ -6,11 +6,7 @@
 #ifndef KERNELS_CUDA_PHASES_TOP_CUH_
 #define KERNELS_CUDA_PHASES_TOP_CUH_
 
-#include <cuda_bf16.h>
-
-#include <type_traits>
-
-#include "kernels/cuda/row/reader.cuh"
+#include "kernels/cuda/row/scan.cuh"
 
 namespace tokendraw::cuda {
 
@@ -37,15 +33,6 @@ struct RowTop {
   int32_t octet;
 };
 
-TD_DEVICE float MaxOrNan(float a, float b) {
-#if __CUDA_ARCH__ >= 800
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-#else
-  return a != a || a > b ? a : b;
-#endif
-}
-
 // A reducible maximum with its first octet.
 struct Peak {
   Key key = INT32_MIN;  // INT32_MAX, which is a NaN's key, if the row holds any
@@ -70,84 +57,16 @@ struct ThreadPeak {
   }
 };
 
-// The maximum of 16 bytes of elements, compared in pairs where they are 16 bits wide.
-template <typename Packed>
-TD_DEVICE float PackedMax(const uint4& words) {
-  const auto* parts = reinterpret_cast<const Packed*>(&words);
-  if constexpr (std::is_same_v<Packed, float>) {
-    return MaxOrNan(MaxOrNan(parts[0], parts[1]), MaxOrNan(parts[2], parts[3]));
-  } else {
-    const Packed max =
-        __hmax2_nan(__hmax2_nan(parts[0], parts[1]), __hmax2_nan(parts[2], parts[3]));
-    return static_cast<float>(__hmax_nan(max.x, max.y));
-  }
-}
-
-// The whole octets of a row without controls, with many loads in flight and nothing widened. It
-// runs backwards, so that the next pass starts on what is still cached.
-template <typename Packed>
-TD_DEVICE void ScanWhole(const Slice& slice, int first, int last, ThreadPeak& peak) {
-  constexpr int kWords = std::is_same_v<Packed, float> ? 2 : 1;
-  constexpr int kOctets = 8 / kWords;
-#pragma unroll 1
-  for (; last >= first; last -= kOctets * kThreads) {
-    const uint4* address = slice.Address(last);
-    // A register that is only sometimes written would count as live from the kernel's start.
-    uint4 words[kOctets][kWords] = {};
-#pragma unroll
-    for (int i = 0; i < kOctets; ++i) {
-      if (last - i * kThreads < first) continue;
-#pragma unroll
-      for (int j = 0; j < kWords; ++j)
-        words[i][j] = LoadGlobal(address - i * kThreads * kWords + j);
-    }
-#pragma unroll
-    for (int i = 0; i < kOctets; ++i) {
-      if (last - i * kThreads < first) break;
-      float max = PackedMax<Packed>(words[i][0]);
-      if (kWords == 2) max = MaxOrNan(max, PackedMax<Packed>(words[i][kWords - 1]));
-      peak.Add(last - i * kThreads, max, true);
-    }
-  }
-}
-
-TD_DEVICE ThreadPeak Scan(const Reader& reader) {
-  const Slice& slice = reader.slice;
-  ThreadPeak peak;
-  int rest = slice.begin + ThreadId();
-  int after_whole = 0;
-  if (slice.plain()) {
-    const int first = max(slice.begin, slice.whole_begin);
-    const int end = min(slice.end, slice.whole_begin + slice.whole_count);
-    const int last = rest + ((end - 1 - rest) & -kThreads);
-    if (slice.dtype == Dtype::kBf16) {
-      ScanWhole<__nv_bfloat162>(slice, first, last, peak);
-    } else if (slice.dtype == Dtype::kF16) {
-      ScanWhole<__half2>(slice, first, last, peak);
-    } else {
-      ScanWhole<float>(slice, first, last, peak);
-    }
-    // Only partial octets are left: the row's first and last.
-    after_whole = last + kThreads;
-    if (rest >= first) rest = max(rest, after_whole);
-  }
-  if (rest >= slice.end || slice.FirstId(rest) >= slice.vocab) return peak;
-  reader.Walk<kCold>(
-      rest, [&](int index) { return max(index + kThreads, after_whole); },
-      [&](int index, int, const Octet& octet) {
-        float octet_max = octet.values[0];
-#pragma unroll
-        for (int i = 1; i < 8; ++i) octet_max = MaxOrNan(octet_max, octet.values[i]);
-        peak.Add(index, octet_max, index < peak.octet);
-      });
-  return peak;
-}
-
-// Warps other than the first may do something else while the blocks of a team exchange.
-template <typename Meanwhile = Nothing>
+// `scanned` runs before the first barrier. Warps other than the first run `meanwhile` during the
+// exchange.
+template <typename Scanned = Nothing, typename Meanwhile = Nothing>
 TD_DEVICE RowTop FindTop(TopStorage& storage, const Team& team, const Reader& reader,
-                         Meanwhile meanwhile = {}) {
-  const ThreadPeak own = Scan(reader);
+                         Scanned scanned = {}, Meanwhile meanwhile = {}) {
+  ThreadPeak own;
+  Scan(reader, [&](int index, float max, bool backwards) {
+    own.Add(index, max, backwards || index < own.octet);
+  });
+  scanned();
   storage.maxima[ThreadId()] = own.max;
   storage.seconds[ThreadId()] = own.second;
   storage.steps[ThreadId()] = static_cast<unsigned>(own.octet - reader.slice.begin) / kThreads;

@@ -24,6 +24,7 @@ struct Reader {
     return octet;
   }
 
+  // It does not heed the ceiling.
   TD_DEVICE float ValueAt(int id) const {
     const Row row{slice.base + slice.skew * ElementBytes(slice.dtype), slice.vocab, slice.dtype,
                   slice.has(Slice::kProbabilities)};
@@ -84,8 +85,22 @@ struct Reader {
     if (slice.has(Slice::kControls) && first_id < slice.vocab) {
       adjustments.Apply(slice, first_id, octet);
     }
+    if (slice.has(Slice::kCeiling)) {
+      octet.Map([&](int, float value) { return value <= slice.ceiling ? value : -kInfinity; });
+    }
   }
 };
+
+// For the whole block, whose slice lies in shared memory.
+TD_DEVICE void SetCeiling(Slice& slice, float ceiling) {
+  __syncthreads();  // nobody still reads the slice as it was
+  if (ThreadId() == 0) {
+    slice.ceiling = ceiling;
+    slice.steps =
+        ceiling < kInfinity ? slice.steps | Slice::kCeiling : slice.steps & ~Slice::kCeiling;
+  }
+  __syncthreads();  // everybody reads it as it is now
+}
 
 }  // namespace tokendraw::cuda
 

@@ -25,6 +25,7 @@ struct Slice {
   static constexpr int kProbabilities = 1;
   static constexpr int kControls = 2;
   static constexpr int kDropFaults = 4;
+  static constexpr int kCeiling = 8;
 
   const char* base;  // of octet 0
   int skew;
@@ -35,6 +36,7 @@ struct Slice {
   int end;
   int whole_begin;  // the octets that the row covers whole
   int whole_count;
+  float ceiling = kInfinity;  // a filter has dropped the values above it
 
   TD_DEVICE Slice(const Row& row, const Team& team)
       : vocab(row.vocab), dtype(row.dtype), steps(row.probabilities ? kProbabilities : 0) {

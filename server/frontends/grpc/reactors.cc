@@ -12,9 +12,6 @@
 namespace tokendraw {
 namespace {
 
-// A call that never sends its request, or never takes its reply, must not keep its share.
-constexpr auto kStallTimeout = std::chrono::seconds(30);
-
 // Unix peers have no address, but each connection has an authentication context of its own.
 std::string PeerOf(grpc::CallbackServerContext& context) {
   std::string peer = context.peer();
@@ -200,13 +197,7 @@ class StreamReactor final : public Reactor<StreamReactor, v1::SampleStreamRespon
   };
 
   void Answer(uint64_t id, absl::StatusOr<v1::SampleResponse> result, Dispatcher::Ticket ticket) {
-    Outgoing outgoing{.ticket = std::move(ticket)};
-    outgoing.message.set_id(id);
-    if (result.ok()) {
-      *outgoing.message.mutable_response() = *std::move(result);
-    } else {
-      *outgoing.message.mutable_failure() = WriteFailure(result.status());
-    }
+    Outgoing outgoing{WriteStep(id, std::move(result)), std::move(ticket)};
     const Lock lock(mutex_);
     outgoing_.push_back(std::move(outgoing));
     Advance();

@@ -4,8 +4,8 @@
 
 #include "grpcpp/server_context.h"
 #include "grpcpp/support/server_callback.h"
-#include "server/frontends/grpc/open_calls.h"
 #include "server/frontends/messages/dispatcher.h"
+#include "server/frontends/messages/open_calls.h"
 #include "tokendraw/v1/sampler.pb.h"
 
 namespace tokendraw {

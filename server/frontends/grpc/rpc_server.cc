@@ -124,18 +124,19 @@ absl::StatusOr<std::unique_ptr<grpc::Server>> Listen(
 
 }  // namespace
 
-RpcServer::RpcServer(int max_calls) : calls_(max_calls) {}
+RpcServer::RpcServer() = default;
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const Options& options,
                                                             const Backend::Traits& backend,
-                                                            const Dispatcher& dispatcher) {
+                                                            const Dispatcher& dispatcher,
+                                                            OpenCalls& calls) {
   grpc::EnableDefaultHealthCheckService(true);
-  std::unique_ptr<RpcServer> self(new RpcServer(options.max_calls));
+  std::unique_ptr<RpcServer> self(new RpcServer);
   TD_ASSIGN_OR_RETURN(const auto credentials, ServerCredentials(options.tls));
   grpc::ServerBuilder builder;
   Configure(options, builder);
-  self->services_.push_back(std::make_unique<SamplerService>(dispatcher, self->calls_,
-                                                             Describe(options.limits, backend)));
+  self->services_.push_back(
+      std::make_unique<SamplerService>(dispatcher, calls, Describe(options.limits, backend)));
   builder.RegisterService(self->services_.back().get());
   self->addresses_ = options.addresses;
   TD_ASSIGN_OR_RETURN(auto server, Listen(builder, self->addresses_, credentials));

@@ -10,8 +10,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "server/engine/backend.h"
-#include "server/frontends/grpc/open_calls.h"
 #include "server/frontends/messages/limits.h"
+#include "server/frontends/messages/open_calls.h"
 
 namespace grpc {
 class Server;
@@ -45,21 +45,20 @@ class RpcServer {
   // Health answers SERVING from here on, so warm up first.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const Options& options,
                                                           const Backend::Traits& backend,
-                                                          const Dispatcher& dispatcher);
+                                                          const Dispatcher& dispatcher,
+                                                          OpenCalls& calls);
   // Cancels the calls that are left. Their jobs must have ended.
   ~RpcServer();
 
   // With the ports that were chosen for port 0.
   const std::vector<std::string>& addresses() const { return addresses_; }
-  OpenCalls& calls() { return calls_; }
   void SetReady(bool ready);
   // For a process that will exit without this destructor.
   void RemoveSockets() const;
 
  private:
-  explicit RpcServer(int max_calls);
+  RpcServer();
 
-  OpenCalls calls_;
   std::vector<std::string> addresses_;
   std::vector<std::unique_ptr<grpc::Service>> services_;
   std::vector<std::unique_ptr<grpc::Server>> servers_;

@@ -56,26 +56,27 @@ bool Send(int socket, const v1::LeaseResponse& response, int memfd) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<LeaseServer>> LeaseServer::Start(Options options,
-                                                                RegionRegistry& registry) {
+                                                                RegionRegistry& registry,
+                                                                const Dispatcher& dispatcher,
+                                                                OpenCalls& calls) {
   TD_ASSIGN_OR_RETURN(Descriptor listener, ListenOn(options.path));
   return std::unique_ptr<LeaseServer>(
-      new LeaseServer(std::move(options), registry, std::move(listener)));
+      new LeaseServer(std::move(options), registry, dispatcher, calls, std::move(listener)));
 }
 
-LeaseServer::LeaseServer(Options options, RegionRegistry& registry, Descriptor listener)
+LeaseServer::LeaseServer(Options options, RegionRegistry& registry, const Dispatcher& dispatcher,
+                         OpenCalls& calls, Descriptor listener)
     : options_(std::move(options)),
       registry_(registry),
+      dispatcher_(dispatcher),
+      calls_(calls),
       listener_(std::move(listener)),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
 LeaseServer::~LeaseServer() { unlink(options_.path.c_str()); }
 
-absl::StatusOr<RegionRegistry::Lease> LeaseServer::Grant(int socket, std::string_view packet) {
-  ucred peer{};
-  socklen_t size = sizeof(peer);
-  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
-    return absl::ErrnoToStatus(errno, "identifying the caller");
-  }
+absl::StatusOr<RegionRegistry::Lease> LeaseServer::Grant(const ucred& peer,
+                                                         std::string_view packet) {
   if (std::ranges::count(options_.uids, peer.uid) == 0) {
     return absl::PermissionDeniedError(
         absl::StrCat("user ", peer.uid, " may not lease buffers; add it to --shared_uids"));
@@ -94,9 +95,12 @@ bool LeaseServer::Serve(Connection& connection) {
   std::array<char, 1024> packet;
   const ssize_t size = recv(socket, packet.data(), packet.size(), 0);
   if (size < 0 && errno == EAGAIN) return true;
-  if (size <= 0 || !connection.buffer_id.empty()) return false;
+  ucred peer{};
+  socklen_t peer_size = sizeof(peer);
+  if (size <= 0 || getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &peer_size) != 0)
+    return false;
 
-  const auto lease = Grant(socket, {packet.data(), static_cast<size_t>(size)});
+  const auto lease = Grant(peer, {packet.data(), static_cast<size_t>(size)});
   v1::LeaseResponse response;
   if (!lease.ok()) {
     LogThrottled("refused a lease: ", lease.status().ToString());
@@ -107,7 +111,13 @@ bool LeaseServer::Serve(Connection& connection) {
   connection.buffer_id = lease->id;
   response.set_buffer_id(lease->id);
   response.set_bytes(lease->region->size());
-  return Send(socket, response, lease->region->memfd());
+  response.set_max_step_bytes(StepServer::kMaxStepBytes);
+  connection.region = *registry_.Find(lease->id);
+  if (!Send(socket, response, lease->region->memfd())) return false;
+  // A process is one caller. One in another PID namespace has no id here, only its connection.
+  const std::string caller = absl::StrCat("unix:local-", peer.pid != 0 ? peer.pid : -socket);
+  connection.steps = std::make_unique<StepServer>(socket, caller, dispatcher_, calls_);
+  return true;
 }
 
 void LeaseServer::Accept() {
@@ -125,19 +135,27 @@ void LeaseServer::Run(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     watched.assign(1, {.fd = listener_.get(), .events = POLLIN});
     for (const Connection& connection : connections_) {
-      watched.push_back({.fd = connection.socket.get(), .events = POLLIN});
+      const int16_t events = connection.steps ? POLLRDHUP : POLLIN;
+      watched.push_back({.fd = connection.socket.get(), .events = events});
     }
-    const int timeout_ms = registry_.Sweep() ? 10 : 100;
+    registry_.Sweep();
+    closing_.remove_if([](const Connection& connection) {
+      return connection.region.expired() && (!connection.steps || connection.steps->ended());
+    });
+    const int timeout_ms = closing_.empty() ? 100 : 2;
     if (poll(watched.data(), watched.size(), timeout_ms) < 0) continue;
 
     auto connection = connections_.begin();
     for (size_t i = 1; i < watched.size(); ++i) {
-      const bool stays = watched[i].revents != 0
-                             ? Serve(*connection)
-                             : !connection->buffer_id.empty() ||
-                                   Clock::now() - connection->opened < kRequestTimeout;
-      if (!stays) registry_.Release(connection->buffer_id);
-      connection = stays ? std::next(connection) : connections_.erase(connection);
+      const auto current = connection++;
+      const bool stays = current->steps ? watched[i].revents == 0 && !current->steps->ended()
+                         : watched[i].revents != 0
+                             ? Serve(*current)
+                             : Clock::now() - current->opened < kRequestTimeout;
+      if (stays) continue;
+      if (current->steps) current->steps->Cancel();
+      registry_.Release(current->buffer_id);
+      closing_.splice(closing_.end(), connections_, current);
     }
     if (watched[0].revents != 0) Accept();
   }

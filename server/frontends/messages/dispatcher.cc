@@ -100,7 +100,7 @@ class Dispatcher::Exchange final : public Receiver, public std::enable_shared_fr
   void Begin() override {
     const Batch& batch = request_.batch;
     parts_.metrics.CountLogits(batch.logits.place, batch.rows * batch.RowBytes());
-    writer_.emplace(batch, step_.request().output().seed());
+    writer_.emplace(step_.request(), batch);
   }
 
   void Collect(int64_t output, const Results& results) override { writer_->Write(output, results); }

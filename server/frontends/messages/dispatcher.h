@@ -1,4 +1,5 @@
-// The way of one request, from a unary call or a stream: survey, admit, parse, submit, answer.
+// The way of one request, from a unary call, a stream or a local connection: survey, admit, parse,
+// submit, answer.
 #ifndef SERVER_FRONTENDS_MESSAGES_DISPATCHER_H_
 #define SERVER_FRONTENDS_MESSAGES_DISPATCHER_H_
 
@@ -18,7 +19,7 @@
 
 namespace tokendraw {
 
-// The gRPC call that a request came on.
+// The call or connection that a request came on.
 struct Origin {
   Method method;
   std::string peer;  // tells connections apart

@@ -118,9 +118,9 @@ void ReadLists(const v1::Params& message, Request& request) {
 absl::Status ReadEntries(const v1::SampleRequest& message, Request& request) {
   Batch& batch = request.batch;
   const int entries = message.params_size();
-  if (entries > 1 && entries != batch.outputs) {
-    return BadField("the number of params", entries, "0, 1 or one for each of the ", batch.outputs,
-                    " outputs");
+  if (entries > 1 && entries != SequencesOf(batch)) {
+    return BadField("the number of params", entries, "0, 1 or one for each of the ",
+                    SequencesOf(batch), message.drafts().empty() ? " outputs" : " drafts");
   }
   size_t biases = 0;
   for (const v1::Params& entry : message.params()) biases += entry.logit_bias().size();
@@ -154,6 +154,18 @@ absl::Status ReadEntries(const v1::SampleRequest& message, Request& request) {
   return absl::OkStatus();
 }
 
+absl::Status ReadDrafts(const v1::SampleRequest& message, Request& request) {
+  TD_RETURN_IF_ERROR(ValidateRange("with drafts, num_samples", message.num_samples(), 0, 1));
+  for (const v1::Draft& draft : message.drafts()) {
+    request.drafts.emplace_back(draft.token_ids().data(), draft.token_ids().size());
+    request.draft_parents.emplace_back(draft.parents().data(), draft.parents().size());
+  }
+  const int64_t sequences = message.drafts_size();
+  return DescribeDrafts(Column::Ragged(request.drafts.data(), sequences, Dtype::kI32),
+                        Column::Ragged(request.draft_parents.data(), sequences, Dtype::kI32),
+                        sequences, request.nodes, request.batch);
+}
+
 absl::Status ReadMask(const v1::TokenMask& mask, Batch& batch) {
   const int64_t rows = mask.rows() == 0 ? batch.outputs : mask.rows();
   TD_RETURN_IF_ERROR(ValidateOneOrEach("mask.rows", rows, batch.outputs));
@@ -182,6 +194,14 @@ absl::Status ReadWanted(const v1::SampleRequest& message, Batch& batch) {
   wanted.logprob_kind =
       logprobs.kind() == 0 ? LogprobKind::kRaw : static_cast<LogprobKind>(logprobs.kind());
   wanted.top_n = std::min<int64_t>(logprobs.top_n(), vocab);
+  wanted.entropy = logprobs.entropy();
+  wanted.targets = !logprobs.target_ids().empty();
+  if (wanted.targets && logprobs.target_ids_size() != batch.outputs) {
+    return BadField("the number of output.logprobs.target_ids", logprobs.target_ids_size(),
+                    "0 or the number of outputs, ", batch.outputs);
+  }
+  if (wanted.targets)
+    batch.target_ids = Column::Dense(logprobs.target_ids().data(), Dtype::kI32, Place::kHost);
   if (logprobs.token_ids().empty()) return absl::OkStatus();
   batch.logprob_token_ids = {logprobs.token_ids().data(), 0, logprobs.token_ids_size()};
   return absl::OkStatus();
@@ -197,6 +217,7 @@ absl::Status ReadRequest(const v1::SampleRequest& message, const RequestLimits& 
     batch.indices = Column::Dense(message.indices().data(), Dtype::kI64, Place::kHost);
     batch.outputs = message.indices_size();
   }
+  if (!message.drafts().empty()) TD_RETURN_IF_ERROR(ReadDrafts(message, request));
   TD_RETURN_IF_ERROR(ReadEntries(message, request));
   if (message.has_mask()) TD_RETURN_IF_ERROR(ReadMask(message.mask(), batch));
   return ReadWanted(message, batch);

@@ -23,6 +23,9 @@ struct Request {
   EachControl<std::vector<Extent>> lists;
   std::vector<int32_t> biased;
   std::vector<float> biases;
+  std::vector<Extent> drafts;
+  std::vector<Extent> draft_parents;
+  std::vector<int32_t> nodes;
 };
 
 using FindRegion =

@@ -28,6 +28,8 @@ void SurveyFields(CodedInputStream& input, Survey& survey) {
       ++survey.params;
       survey.parsed_bytes += 2 * sizeof(v1::Params);  // with its validated twin
     }
+    if (IsMessage(tag, v1::SampleRequest::kDraftsFieldNumber))
+      survey.parsed_bytes += 2 * sizeof(v1::Draft);
   }
 }
 

@@ -25,6 +25,11 @@ void WriteLogprobs(const Results& results, v1::Logprobs& logprobs) {
   Copy(results.sampled_logprobs, logprobs.mutable_sampled());
   Copy(results.ranks, logprobs.mutable_ranks());
   Copy(results.requested_logprobs, logprobs.mutable_requested());
+  if (results.entropies) logprobs.set_entropy(*results.entropies.As<float>());
+  if (results.target_ranks) {
+    logprobs.set_target(*results.target_logprobs.As<float>());
+    logprobs.set_target_rank(*results.target_ranks.As<int32_t>());
+  }
   std::vector<std::pair<float, int32_t>> top;
   for (int i = 0; i < results.top_ids.size; ++i) {
     const int32_t id = results.top_ids.As<int32_t>()[i];
@@ -39,7 +44,11 @@ void WriteLogprobs(const Results& results, v1::Logprobs& logprobs) {
 
 }  // namespace
 
-ResponseWriter::ResponseWriter(const Batch& batch, bool report_seeds) : reasons_(batch.outputs) {
+ResponseWriter::ResponseWriter(const v1::SampleRequest& request, const Batch& batch)
+    : batch_(batch), reasons_(batch.outputs) {
+  constexpr uint32_t kRevision = 1;
+  response_.set_revision(std::min(request.revision(), kRevision));
+  const bool report_seeds = request.output().seed();
   const Wanted& wanted = batch.wanted;
   response_.mutable_token_ids()->Resize(static_cast<int>(batch.outputs * wanted.num_samples), -1);
   if (!wanted.kept && !wanted.logprobs() && !report_seeds) return;
@@ -48,7 +57,7 @@ ResponseWriter::ResponseWriter(const Batch& batch, bool report_seeds) : reasons_
     if (wanted.kept) details.mutable_kept();
     if (wanted.logprobs()) details.mutable_logprobs();
     if (!report_seeds) continue;
-    const Params params = ParamsOf(batch, output, output);
+    const Params params = ParamsOf(batch, output);
     details.set_seed(params.seed);
     details.set_stream(params.stream);
   }
@@ -66,8 +75,19 @@ void ResponseWriter::Write(int64_t output, const Results& results) {
   if (details.has_logprobs()) WriteLogprobs(results, *details.mutable_logprobs());
 }
 
+// Here, because a sequence's outputs may have been in different launches.
+void ResponseWriter::FollowDraft(int64_t root) {
+  const auto drawn = [&](int32_t node) { return response_.token_ids(root + node); };
+  DraftOf(batch_, PositionOf(batch_, root).sequence).Follow(drawn, [&](int32_t node) {
+    response_.set_token_ids(root + node, -1);
+    reasons_[root + node] = Reason::kNone;
+    if (!response_.details().empty()) response_.mutable_details(root + node)->Clear();
+  });
+}
+
 v1::SampleResponse ResponseWriter::Finish() && {
-  for (size_t output = 0; output < reasons_.size(); ++output) {
+  for (int64_t output = 0; output < batch_.outputs; ++output) {
+    if (batch_.drafted && PositionOf(batch_, output).node == 0) FollowDraft(output);
     if (reasons_[output] == Reason::kNone) continue;
     v1::RowError& error = *response_.add_errors();
     error.set_row(output);
@@ -83,6 +103,17 @@ v1::Failure WriteFailure(const absl::Status& status) {
   failure.set_message(status.message());
   if (absl::IsUnavailable(status)) failure.set_retry_after_ms(kPushbackMs);
   return failure;
+}
+
+v1::SampleStreamResponse WriteStep(uint64_t id, absl::StatusOr<v1::SampleResponse> result) {
+  v1::SampleStreamResponse step;
+  step.set_id(id);
+  if (result.ok()) {
+    *step.mutable_response() = *std::move(result);
+  } else {
+    *step.mutable_failure() = WriteFailure(result.status());
+  }
+  return step;
 }
 
 }  // namespace tokendraw

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "kernels/batch/batch.h"
 #include "tokendraw/v1/sampler.pb.h"
 
@@ -15,19 +15,23 @@ inline constexpr int kPushbackMs = 25;
 
 class ResponseWriter {
  public:
-  // Makes room for every output of a valid batch.
-  ResponseWriter(const Batch& batch, bool report_seeds);
+  // Makes room for every output of the request's batch, which is valid and outlives the writer.
+  ResponseWriter(const v1::SampleRequest& request, const Batch& batch);
 
   // Threads may write different outputs at once.
   void Write(int64_t output, const Results& results);
   v1::SampleResponse Finish() &&;
 
  private:
+  void FollowDraft(int64_t root);
+
+  const Batch& batch_;
   v1::SampleResponse response_;
   std::vector<Reason> reasons_;
 };
 
 v1::Failure WriteFailure(const absl::Status& status);
+v1::SampleStreamResponse WriteStep(uint64_t id, absl::StatusOr<v1::SampleResponse> result);
 
 }  // namespace tokendraw
 

@@ -1,6 +1,6 @@
 // Owns the open calls and streams, and bounds their number before any message is read.
-#ifndef SERVER_FRONTENDS_GRPC_OPEN_CALLS_H_
-#define SERVER_FRONTENDS_GRPC_OPEN_CALLS_H_
+#ifndef SERVER_FRONTENDS_MESSAGES_OPEN_CALLS_H_
+#define SERVER_FRONTENDS_MESSAGES_OPEN_CALLS_H_
 
 #include <cstddef>
 #include <memory>
@@ -12,6 +12,9 @@
 #include "server/engine/job.h"
 
 namespace tokendraw {
+
+// A call that never sends its request, or never takes its reply, must not keep its share.
+inline constexpr auto kStallTimeout = std::chrono::seconds(30);
 
 // Both methods may be called at any time, also after the call has ended.
 class OpenCall {
@@ -52,4 +55,4 @@ class OpenCalls {
 
 }  // namespace tokendraw
 
-#endif  // SERVER_FRONTENDS_GRPC_OPEN_CALLS_H_
+#endif  // SERVER_FRONTENDS_MESSAGES_OPEN_CALLS_H_

@@ -1,4 +1,4 @@
-#include "server/frontends/grpc/open_calls.h"
+#include "server/frontends/messages/open_calls.h"
 
 #include <utility>
 

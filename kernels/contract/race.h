@@ -1,0 +1,127 @@
+// The race: every token arrives after a random time, and the greatest z - T ln(time) wins. The
+// times do not depend on the logits, so logits that move a little rarely change the winner.
+//
+// Working out a time for every token would be slow. So ids form groups, and one random number says
+// when a group's first member, its leader, arrives. The others come later. Once any token has set
+// a pace, that gives each group a limit, and only a logit from the limit up can still win.
+#ifndef KERNELS_CONTRACT_RACE_H_
+#define KERNELS_CONTRACT_RACE_H_
+
+#include "kernels/contract/arithmetic.h"
+
+namespace tokendraw {
+
+inline constexpr int kRaceGroup = 128;
+
+struct Runner {
+  double score = -kInfinity;
+  double time = kInfinity;
+  int32_t id = -1;
+  float value = -kInfinity;
+
+  TD_SHARED bool Beats(const Runner& other) const {
+    if (score != other.score) return score > other.score;
+    return time != other.time ? time < other.time : id < other.id;
+  }
+};
+
+// A kept token, with an estimate of ln(time). Any such is a valid pace, and a better one prunes
+// more.
+struct Pace {
+  float value = -kInfinity;
+  float log_time = 0;
+};
+
+class Race {
+ public:
+  // Ten times the worst error of an estimated ln(time).
+  static constexpr float kMargin = 0x1p-11F;
+
+  struct Group {
+    float log_first;  // an estimate
+    int32_t leader;
+  };
+
+  TD_SHARED Race(const RandomWords& words, double temperature, bool probabilities)
+      : words_(words), temperature_(temperature), probabilities_(probabilities) {}
+
+  // The definition.
+  TD_SHARED Runner Run(int32_t id, float value) const {
+    const RandomWords group = Bits(id / kRaceGroup, 0);
+    const double later = Wait(Bits(id, 1));
+    const bool leads = (id ^ group.word[2]) % kRaceGroup == 0;
+    const double time = Wait(group) / kRaceGroup + (leads ? 0 : later);
+    const double logit = probabilities_ && value < kInfinity ? Log(value) : value;
+    return {std::fma(-temperature_, Log(time), logit), time, id, value};
+  }
+
+  // The rest only prunes, and need not give the same bits everywhere.
+  TD_SHARED Group Estimate(int32_t group) const {
+    const RandomWords bits = Bits(group, 0);
+    const auto fraction = [](uint32_t high, uint32_t low) {
+      return static_cast<float>(high) * 0x1p-32F +
+             static_cast<float>((low & ~0xFFFU) | 0x800) * 0x1p-64F;
+    };
+    // Near 1, a float of the uniform number would lose the digits that matter.
+    const float rest = fraction(~bits.word[1], ~bits.word[0]);
+    const float wait = rest < 0x1p-5F ? rest * (1 + rest * (0.5F + rest * (1.0F / 3 + rest / 4)))
+                                      : -RoughLog(fraction(bits.word[1], bits.word[0]));
+    return {RoughLog(wait * (1.0F / kRaceGroup)),
+            group * kRaceGroup + static_cast<int32_t>(bits.word[2] % kRaceGroup)};
+  }
+
+  TD_SHARED static Pace PaceOf(const Runner& runner) {
+    return {runner.value, RoughLog(static_cast<float>(runner.time))};
+  }
+
+  TD_SHARED float RoughScore(const Pace& pace) const {
+    if (pace.value == -kInfinity) return -kInfinity;
+    const float logit = probabilities_ ? RoughLog(pace.value) : pace.value;
+    return logit - static_cast<float>(temperature_) * pace.log_time;
+  }
+
+  TD_SHARED Pace Better(const Pace& one, const Pace& other) const {
+    const float first = RoughScore(one);
+    const float second = RoughScore(other);
+    const bool earlier = first == second && other.log_time < one.log_time;
+    return second > first || earlier || one.value == -kInfinity ? other : one;
+  }
+
+  // A value below this loses to the pace, in a group with that estimate.
+  TD_SHARED float Limit(const Pace& pace, float log_first) const {
+    if (!(pace.value > -kInfinity && pace.value < kInfinity)) return std::fmax(pace.value, kLowest);
+    const float lag = log_first - pace.log_time - 2 * kMargin;
+    const double value = pace.value;
+    double limit = value + temperature_ * lag - std::fabs(value) * 0x1p-48;
+    if (probabilities_) limit = value * std::exp(lag);
+    // Beyond this temperature scores can overflow, and then tie.
+    const float least = temperature_ < 1e100 ? LeastFloatFrom(limit) : kLowest;
+    // Whatever arrives later needs a greater value. That prunes where a tiny T makes scores tie.
+    return lag > 0 ? std::fmax(least, FromKey(ToKey(pace.value) + 1)) : least;
+  }
+
+ private:
+  TD_SHARED static float RoughLog(float value) {
+#ifdef __CUDA_ARCH__
+    return __logf(value);
+#else
+    return std::log(value);
+#endif
+  }
+
+  TD_SHARED static double Wait(const RandomWords& bits) {
+    return -Log((static_cast<double>(bits.FirstTwo() >> 12) + 0.5) * 0x1p-52);
+  }
+
+  TD_SHARED RandomWords Bits(uint32_t index, uint32_t level) const {
+    return Philox(words_.FirstTwo(), {index, level, words_.word[2], words_.word[3]});
+  }
+
+  RandomWords words_;
+  double temperature_;
+  bool probabilities_;
+};
+
+}  // namespace tokendraw
+
+#endif  // KERNELS_CONTRACT_RACE_H_

@@ -1,0 +1,59 @@
+// Answers the questions of chain.h. A filter that drops the greatest values leaves a copy of the
+// row without them, so that everything else can go on counting from the top.
+#ifndef KERNELS_CPU_SURVIVORS_H_
+#define KERNELS_CPU_SURVIVORS_H_
+
+#include <vector>
+
+#include "kernels/contract/sums.h"
+#include "kernels/cpu/row_index.h"
+
+namespace tokendraw::cpu {
+
+class Survivors {
+ public:
+  void Reset(RowIndex& row, float max) {
+    row_ = &row;
+    max_ = max;
+  }
+
+  // The row without the values above `high`, which never rises between two Resets.
+  RowIndex& UpTo(float high);
+
+  Sums Sum(const Band& band, const Surprises& add) {
+    return SumSurprises(row_->chunks(), band, add);
+  }
+  Sums Sum(const Band& band, const Deviations& add) {
+    return SumDeviations(row_->chunks(), band, add);
+  }
+
+  template <typename Summand>
+  Sums Sum(const Band& band, Summand add) {
+    Sums sums;
+    for (const float value : row_->Candidates(band.low)) {
+      if (value <= band.high) add(sums, value);
+    }
+    return sums;
+  }
+
+  float KthLargest(const Band& band, int64_t k);
+  float CutAtWeight(const Band& band, const Weigher& weigher, uint64_t fraction);
+  float Radius(const Band& band, const Atypicality& distance, bool by_weight, uint64_t limit);
+
+ private:
+  struct Nearness {
+    float distance;
+    uint64_t amount;
+  };
+
+  RowIndex* row_ = nullptr;
+  float max_ = 0;
+  RowIndex lowered_;
+  std::vector<float> lowered_values_;
+  std::vector<uint64_t> weights_;
+  std::vector<Nearness> nearest_;
+};
+
+}  // namespace tokendraw::cpu
+
+#endif  // KERNELS_CPU_SURVIVORS_H_
