@@ -3,11 +3,13 @@ import os
 import pytest
 import tokendraw
 
-from tests.python.support import SHARED_FLAG, TRANSPORTS, open_sampler
+from tests.python.support import LIBRARY, SHARED_FLAG, TRANSPORTS, open_sampler
 from tests.support.server import Server
 
 # PyTorch's threads spin while they wait, which on a small busy machine is ten times slower.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# JAX would otherwise take most of the GPU's memory from the other tests.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @pytest.fixture(scope="session")
@@ -27,6 +29,12 @@ def own_server():
 def client(server):
     with tokendraw.Client(server.address) as connected:
         yield connected
+
+
+@pytest.fixture(scope="session")
+def cpu_sampler():
+    with tokendraw.CpuSampler(library=LIBRARY) as sampler:
+        yield sampler
 
 
 @pytest.fixture(scope="module", params=TRANSPORTS)

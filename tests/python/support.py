@@ -5,7 +5,12 @@ import time
 
 import numpy as np
 import tokendraw
+from tokendraw._core.parameters import PARAMETERS
+from tokendraw._core.settings import SETTINGS
 
+from tests.support.server import BUNDLE
+
+LIBRARY = BUNDLE / "lib/libtokendraw.so"
 SHARED_FLAG = "--shared_socket={folder}/lease.sock"
 TRANSPORTS = [
     f"{style}-{way}"
@@ -65,7 +70,36 @@ def wait_until(condition, seconds=10):
 
 
 def on_host(array):
-    return array.cpu().numpy() if hasattr(array, "cpu") else array
+    if hasattr(array, "cpu"):
+        return array.cpu().numpy()
+    return array.get() if hasattr(array, "get") else np.asarray(array)
+
+
+def as_arrays(options, convert):
+    """The same options, with arrays made by `convert` from NumPy's wherever one can stand."""
+
+    def padded(lists):
+        return _matrix(*(() if ids is None else ids for ids in lists))
+
+    def array_of(name, value):
+        if name == "logit_bias":
+            if isinstance(value, list):
+                value = padded(value), padded(each and each.values() for each in value)
+            elif isinstance(value, dict):
+                value = np.array(list(value)), np.array(list(value.values()))
+            return tuple(map(convert, value))
+        if name in PARAMETERS and not isinstance(value, np.ndarray):
+            to_number, dtype, default = PARAMETERS[name]
+            numbers = np.vectorize(lambda one: default if one is None else to_number(one), [dtype])
+            value = numbers(np.array(value, object)).astype(float if "float" in dtype else int)
+        elif isinstance(value, list) and not isinstance(value[0], int):
+            value = padded(value)
+        return convert(value if isinstance(value, np.ndarray) else np.array(list(value)))
+
+    return {
+        name: value if name in SETTINGS else array_of(name, value)
+        for name, value in options.items()
+    }
 
 
 def assert_same_result(actual, expected, rtol=0.0):

@@ -9,9 +9,9 @@ import textwrap
 
 import pytest
 
-from tests.python.support import SHARED_FLAG, lease_socket, random_logits
+from tests.python.support import LIBRARY, SHARED_FLAG, lease_socket, random_logits
 from tests.python.test_tls import issue
-from tests.support.server import BUNDLE, ROOT, Server
+from tests.support.server import ROOT, Server
 
 
 def blocks_of(page):
@@ -42,6 +42,7 @@ def run(page, blocks, server):
 def test_examples(page, own_server, tmp_path, monkeypatch):
     issue(tmp_path, "client", issue(tmp_path, "ca"))
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TOKENDRAW_LIBRARY", str(LIBRARY))
     blocks = [block for block in PAGES[page] if not needs_gpu(block)]
     run(page, blocks, own_server)
     if any(".sample(" in block for block in blocks):
@@ -51,7 +52,7 @@ def test_examples(page, own_server, tmp_path, monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("page", [page for page in PAGES if any(map(needs_gpu, PAGES[page]))])
 def test_gpu_examples(page, monkeypatch):
-    monkeypatch.setenv("TOKENDRAW_LIBRARY", str(BUNDLE / "lib/libtokendraw.so"))
+    monkeypatch.setenv("TOKENDRAW_LIBRARY", str(LIBRARY))
     first, *rest = PAGES[page]
     with Server(SHARED_FLAG, backend="cuda") as server:
         run(page, [first, *filter(needs_gpu, rest)], server)

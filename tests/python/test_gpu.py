@@ -9,12 +9,13 @@ import tokendraw
 
 from tests.python.support import (
     CASES,
+    LIBRARY,
     SHARED_FLAG,
     assert_same_result,
     lease_socket,
     random_logits,
 )
-from tests.support.server import BUNDLE, Server
+from tests.support.server import Server
 
 torch = pytest.importorskip("torch")
 from tests.python.decoder import Decoder  # noqa: E402
@@ -32,7 +33,7 @@ def gpu_server():
 
 def open_path(path, server):
     if path == "in_process":
-        return tokendraw.CudaSampler(BUNDLE / "lib/libtokendraw.so")
+        return tokendraw.CudaSampler(LIBRARY)
     socket = None if path == "inline" else lease_socket(server)
     return tokendraw.Client(
         server.address, shared_socket=socket, cuda_ipc=path == "cuda_ipc", timeout=8

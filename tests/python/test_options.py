@@ -115,9 +115,9 @@ FORMS = {
 }
 
 
-@pytest.fixture
-def sampler(client):
-    return client
+@pytest.fixture(params=["client", "cpu_sampler"])
+def sampler(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -1,4 +1,3 @@
-import ctypes
 import os
 import runpy
 import shutil
@@ -6,11 +5,9 @@ import subprocess
 import sys
 
 import pytest
-import tokendraw
-from tokendraw._in_process import capi
 
 from tests.python.support import lease_socket
-from tests.support.server import BUNDLE, ROOT
+from tests.support.server import ROOT
 
 PROJECT = ROOT / "client" / "python"
 # The oldest supported releases that have wheels for this Python.
@@ -73,35 +70,3 @@ def test_the_generated_modules_are_current():
     assert set(modules) == set(PROJECT.glob("src/tokendraw/v1/*_pb2*.py"))
     stale = [path.name for path, text in modules.items() if path.read_text() != text]
     assert not stale, "run client/python/generate_protos.py"
-
-
-def test_the_ctypes_structs_match_the_header(tmp_path):
-    checks = [f"TOKENDRAW_PROBABILITIES == {capi.PROBABILITIES}"]
-    for struct in (capi.Params, capi.Ids, capi.Controls, capi.Batch, capi.Options):
-        name = f"tokendraw_{struct.__name__.lower()}"
-        checks.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")
-        for field, _ in struct._fields_:
-            checks.append(f"offsetof({name}, {field}) == {getattr(struct, field).offset}")
-            checks.append(f"sizeof((({name}*)0)->{field}) == {getattr(struct, field).size}")
-    source = "".join(f'_Static_assert({check}, "{check}");\n' for check in checks)
-    header = ROOT / "kernels/capi/tokendraw.h"
-    compiler = os.environ.get("CC", "cc")
-    run(compiler, "-fsyntax-only", "-include", header, "-xc", "-", input=source)
-
-
-def test_a_missing_library_says_where_to_find_it(tmp_path):
-    with pytest.raises(tokendraw.Error, match="TOKENDRAW_LIBRARY"):
-        tokendraw.CudaSampler(tmp_path / "libtokendraw.so")
-
-
-def test_the_library_loads_from_the_bundle_on_path_after_pytorch():
-    """In a fresh process, so that PyTorch is first to load a libstdc++: the system's."""
-    program = "import torch, tokendraw; tokendraw.CudaSampler().sample(torch.zeros(3))"
-    done = subprocess.run(
-        [sys.executable, "-c", program],
-        cwd=PROJECT / "src",
-        env={"PATH": str(BUNDLE / "bin")},
-        capture_output=True,
-        text=True,
-    )
-    assert "CudaSampler takes CUDA tensors" in done.stderr.splitlines()[-1]

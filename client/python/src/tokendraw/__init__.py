@@ -9,7 +9,7 @@ import sys
 from tokendraw._core.errors import Error, InvalidArgumentError
 from tokendraw._core.options import Options
 from tokendraw._core.result import Kept, Logprobs, Result, RowError, Sampler
-from tokendraw._in_process.cuda_sampler import CudaSampler
+from tokendraw._in_process.samplers import CpuSampler, CudaSampler
 from tokendraw._remote.async_client import AsyncClient, AsyncStream
 from tokendraw._remote.client import Client, Step, Stream
 from tokendraw._remote.tls import Tls
@@ -20,6 +20,7 @@ __all__ = [
     "AsyncClient",
     "AsyncStream",
     "Client",
+    "CpuSampler",
     "CudaSampler",
     "Error",
     "InvalidArgumentError",

@@ -1,4 +1,4 @@
-"""The few calls of the CUDA driver that shared buffers need."""
+"""The few calls of the CUDA driver that shared buffers and JAX arrays need."""
 
 from __future__ import annotations
 
@@ -21,17 +21,21 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "cuInit": [c_uint],
     "cuGetErrorName": [c_int, POINTER(c_char_p)],
     "cuDeviceGet": [POINTER(c_int), c_int],
+    "cuDeviceGetUuid": [c_void_p, c_int],
     "cuDeviceGetUuid_v2": [c_void_p, c_int],
     "cuDevicePrimaryCtxRetain": [POINTER(c_void_p), c_int],
     "cuCtxPushCurrent_v2": [c_void_p],
     "cuCtxPopCurrent_v2": [POINTER(c_void_p)],
     "cuMemAlloc_v2": [POINTER(c_uint64), c_size_t],
     "cuMemFree_v2": [c_uint64],
+    "cuMemcpyDtoHAsync_v2": [c_void_p, c_uint64, c_size_t, c_void_p],
+    "cuMemcpy2DAsync_v2": [c_void_p, c_void_p],
     "cuMemHostRegister_v2": [c_void_p, c_size_t, c_uint],
     "cuMemHostUnregister": [c_void_p],
     "cuEventCreate": [POINTER(c_void_p), c_uint],
     "cuEventDestroy_v2": [c_void_p],
     "cuEventRecord": [c_void_p, c_void_p],
+    "cuStreamSynchronize": [c_void_p],
     "cuStreamWaitEvent": [c_void_p, c_void_p, c_uint],
     "cuIpcGetMemHandle": [c_void_p, c_uint64],
     "cuIpcGetEventHandle": [c_void_p, c_void_p],
@@ -64,10 +68,14 @@ class Device:
         _call("cuDeviceGet", byref(self._handle), index)
         _call("cuDevicePrimaryCtxRetain", byref(self._context), self._handle)
 
-    def uuid(self) -> bytes:
-        uuid = ctypes.create_string_buffer(UUID_BYTES)
-        _call("cuDeviceGetUuid_v2", uuid, self._handle)
-        return uuid.raw
+    def uuids(self) -> list[bytes]:
+        """One, or under MIG the instance's and then the whole GPU's."""
+        found = []
+        for name in ("cuDeviceGetUuid_v2", "cuDeviceGetUuid"):
+            uuid = ctypes.create_string_buffer(UUID_BYTES)
+            _call(name, uuid, self._handle)
+            found.append(uuid.raw)
+        return list(dict.fromkeys(found))
 
     def call(self, name: str, *arguments: object) -> None:
         """Runs a driver function in this context, whichever the thread had."""

@@ -116,7 +116,7 @@ class RowError(Error):
 
 
 class Sampler(Protocol):
-    """What Client, Stream and CudaSampler have in common."""
+    """What Client, Stream, CudaSampler and CpuSampler have in common."""
 
     def sample(self, logits: Array, **options: Unpack[Options]) -> Result: ...
 

@@ -1,0 +1,37 @@
+"""Refuses to capture a call that a CUDA graph could not replay correctly."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from grpc import StatusCode
+
+from tokendraw._core.errors import Error
+from tokendraw._core.settings import Settings
+from tokendraw._in_process.arrays import ARRAYS, Arrays
+
+
+def check_capture(options: dict[str, Any], settings: Settings, arrays: Arrays, device: int) -> None:
+    # Asking CUDA is the slower test, so it comes second.
+    if (obstacle := _obstacle(options, settings, device)) and arrays.is_capturing(device):
+        raise Error(obstacle, StatusCode.FAILED_PRECONDITION)
+
+
+def _obstacle(options: dict[str, Any], settings: Settings, device: int) -> str | None:
+    offset = options.get("offset")
+    if offset is not None or not _is_greedy(options.get("temperature")):
+        arrays = ARRAYS[type(offset)]
+        if arrays is None or arrays.device_of(offset) != device:
+            return (
+                "a CUDA graph would repeat this call's random numbers at every replay, because its "
+                "offset is a constant: pass offset as an array on the GPU, and advance that"
+            )
+        if options.get("seed") is None:
+            return "a CUDA graph cannot pick a fresh seed at every replay: pass seed"
+    if settings.check or settings.kept:
+        return "a CUDA graph cannot wait for the GPU: pass check=False, and do not ask for kept"
+    return None
+
+
+def _is_greedy(temperature: Any) -> bool:
+    return type(temperature) in (int, float) and temperature == 0
