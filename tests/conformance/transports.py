@@ -89,7 +89,9 @@ def _through_client(client, request):
             }
             details.kept.CopyFrom(pb.Kept(**fields))
         if scores and row not in result.errors:
-            fields = {name: part[row].tolist() for name, part in vars(scores).items()}
+            fields = {
+                name: part[row].tolist() for name, part in vars(scores).items() if part is not None
+            }
             listed = np.count_nonzero(scores.top_token_ids[row] >= 0)
             del fields["top_token_ids"][listed:], fields["top"][listed:]
             details.logprobs.CopyFrom(pb.Logprobs(**fields))

@@ -104,6 +104,9 @@ def as_arrays(options, convert):
 
 def assert_same_result(actual, expected, rtol=0.0):
     def same(left, right):
+        if left is None or right is None:
+            assert left is right
+            return
         left, right = on_host(left), on_host(right)
         assert (left.shape, left.dtype) == (right.shape, right.dtype)
         slack = rtol if left.dtype.kind == "f" else 0

@@ -80,8 +80,9 @@ def test_matches_a_request_written_by_hand(server, client):
         assert (kept.count, kept.cutoff) == (details.kept.count, details.kept.cutoff)
         assert kept.token_ids.tolist() == list(details.kept.token_ids)
         assert kept.probs.tolist() == list(details.kept.probs)
-        for name, values in vars(result.logprobs).items():
-            assert values[output].tolist() == list(getattr(details.logprobs, name))
+        for name in ("sampled", "ranks", "top_token_ids", "top", "requested"):
+            ours = getattr(result.logprobs, name)[output]
+            assert ours.tolist() == list(getattr(details.logprobs, name))
 
 
 @pytest.mark.parametrize("others", [{}, {"temperature": [1] * 4}, {"offset": [0] * 4}])

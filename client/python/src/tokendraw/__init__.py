@@ -9,6 +9,7 @@ import sys
 from tokendraw._core.errors import Error, InvalidArgumentError
 from tokendraw._core.options import Options
 from tokendraw._core.result import Kept, Logprobs, Result, RowError, Sampler
+from tokendraw._core.scores import Scores
 from tokendraw._in_process.samplers import CpuSampler, CudaSampler
 from tokendraw._remote.async_client import AsyncClient, AsyncStream
 from tokendraw._remote.client import Client, Step, Stream
@@ -30,6 +31,7 @@ __all__ = [
     "Result",
     "RowError",
     "Sampler",
+    "Scores",
     "Step",
     "Stream",
     "Tls",

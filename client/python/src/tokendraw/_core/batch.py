@@ -2,45 +2,66 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokendraw._core import host_values
+from tokendraw._core.drafts import Grid, check_outputs, flatten, read_drafts, read_parents
 from tokendraw._core.errors import CONVERSION_ERRORS, InvalidArgumentError
 from tokendraw._core.host_values import ID_LISTS, ids_below
 from tokendraw._core.logits import Array, Logits
 from tokendraw._core.parameters import PARAMETERS
 from tokendraw._core.settings import Settings
+from tokendraw.v1 import sampler_pb2 as pb
 
 # A request has no dense histories, so each is added to a list.
 _DENSE_HISTORIES = {
     "output_token_counts": ("output_token_ids", host_values.read_counts),
     "prompt_mask": ("prompt_token_ids", host_values.read_bitmask),
 }
+# The parameters that a server before revision 1 ignores, and the values for which it may.
+_NEUTRAL_VALUES = {
+    name: (None, parameter.default)
+    for name, parameter in PARAMETERS.items()
+    if pb.Params.DESCRIPTOR.fields_by_name[name].number >= pb.Params.DRAW_FIELD_NUMBER
+} | {"draw": (None, pb.DRAW_UNSPECIFIED, pb.DRAW_CUMULATIVE)}
 
 
 class Batch(Settings):
     """One call's checked arguments.
 
-    A parameter is in `common` or, with an entry per output, in `columns`, by its name in the
-    Params message. There is always a seed, so that a retry draws the same token.
+    A parameter is in `common` or, with an entry per sequence, in `columns`, by its name in the
+    Params message. Without drafts, each output is a sequence. There is always a seed, so that a
+    retry draws the same token.
     """
 
     indices: NDArray[np.int32] | None = None
     mask: Array = None
     logprob_token_ids: NDArray[np.int32] = np.empty(0, np.int32)
+    target_ids: NDArray[np.int32] | None = None
+    drafts: list[pb.Draft] | None = None
+    grid: Grid | None = None
     has_lists = False
+    # The least revision of sampler.proto that a server must know.
+    revision = 0
     _slots: list[int] | None = None
 
-    def __init__(self, logits: Logits, options: Mapping[str, Any]) -> None:
+    def __init__(self, logits: Array, options: Any) -> None:
+        if "drafts" in options:
+            logits, self.grid = flatten(logits, options)
+        self.logits = logits = Logits(logits)
         super().__init__(options, logits.rows, logits.vocab)
-        self.logits = logits
+        self.sequences = self.outputs
         self.common: dict[str, Any] = {}
         self.columns: dict[str, list[Any]] = {}
         try:
+            if (drafts := options.get(name := "drafts")) is not None:
+                self._set_drafts(drafts)
+            if (parents := options.get(name := "draft_parents")) is not None:
+                self._set_parents(read_parents(parents, drafts))
             if (slots := options.get(name := "slots")) is not None:
                 self._set_slots(slots)
             self._set_seed(options.get(name := "seed"))
@@ -54,18 +75,21 @@ class Batch(Settings):
             raise InvalidArgumentError(f"{name}: {error}") from None
 
     def streams(self) -> list[int]:
-        """Each output's stream. Only outputs that share one seed need telling apart."""
+        """Each sequence's stream. Only sequences that share one seed need telling apart."""
         if "stream" in self.columns:
             return [stream or 0 for stream in self.columns["stream"]]
         first = self.common.get("stream", 0)
         if "seed" in self.columns:
-            return [first] * self.outputs
-        return [(first + output) % 2**32 for output in range(self.outputs)]
+            return [first] * self.sequences
+        return [(first + sequence) % 2**32 for sequence in range(self.sequences)]
 
     def _set(self, name: str, value: Any) -> None:
         vocab = self.logits.vocab
         if name in PARAMETERS:
-            self._store(name, host_values.read_parameter(name, value, self._select))
+            self._store(name, value := host_values.read_parameter(name, value, self._select))
+            if name in _NEUTRAL_VALUES:
+                values = value if type(value) is list else [value]
+                self.revision |= any(entry not in _NEUTRAL_VALUES[name] for entry in values)
         elif name in ID_LISTS:
             self.has_lists = True
             self._store(name, host_values.read_id_lists(name, value, vocab, self._select))
@@ -77,6 +101,12 @@ class Batch(Settings):
             self.indices = ids_below(self.logits.rows, value)
         elif name == "mask":
             self._set_mask(value)
+        elif name == "target_ids":
+            self.revision, self.target_ids = 1, host_values.any_ids(value)
+            if len(value) != self.outputs:
+                raise ValueError(f"{len(value)} entries for {self.outputs} outputs")
+        elif name == "entropy" and value:
+            self.revision = 1
 
     def _store(self, name: str, value: Any) -> None:
         if type(value) is list:
@@ -85,12 +115,12 @@ class Batch(Settings):
             self.common[name] = value
 
     def _select(self, entries: int) -> Iterable[int]:
-        """The entry of a parameter that each output uses."""
+        """The entry of a parameter that each sequence uses."""
         if self._slots is None:
-            if entries != self.outputs:
+            if entries != self.sequences:
                 raise ValueError(
-                    f"{entries} entries for {self.outputs} outputs; "
-                    "give one value or one per output"
+                    f"{entries} entries for {self.sequences} {self._unit()}s; "
+                    f"give one value or one per {self._unit()}"
                 )
             return range(entries)
         if max(self._slots) >= entries:
@@ -99,8 +129,22 @@ class Batch(Settings):
 
     def _set_slots(self, slots: Any) -> None:
         self._slots = ids_below(2**31, slots).tolist()
-        if len(slots) != self.outputs:
-            raise ValueError(f"{len(slots)} entries for {self.outputs} outputs")
+        if len(slots) != self.sequences:
+            raise ValueError(f"{len(slots)} entries for {self.sequences} {self._unit()}s")
+
+    def _unit(self) -> str:
+        return "output" if self.drafts is None else "sequence"
+
+    def _set_drafts(self, value: Any) -> None:
+        drafts = read_drafts(value)
+        check_outputs(len(drafts), sum(map(len, drafts)), self.outputs)
+        self.drafts = [pb.Draft(token_ids=draft.tolist()) for draft in drafts]
+        self.sequences, self.revision = len(drafts), 1
+
+    def _set_parents(self, parents: Any) -> None:
+        for sequence, draft in enumerate(self.drafts or ()):
+            if (own := parents[sequence] if type(parents) is list else parents) is not None:
+                draft.parents.extend(own.tolist())
 
     def _set_seed(self, value: Any) -> None:
         # What the result reports stays per slot, so that it can be passed again.
@@ -118,7 +162,7 @@ class Batch(Settings):
 
     def _extend(self, history: str, additions: list[Any]) -> None:
         self.has_lists = True
-        lists = self.columns.get(history) or [self.common.pop(history, None)] * self.outputs
+        lists = self.columns.get(history) or [self.common.pop(history, None)] * self.sequences
         self.columns[history] = [
             added if ids is None else np.concatenate([ids, added])
             for ids, added in zip(lists, additions, strict=True)

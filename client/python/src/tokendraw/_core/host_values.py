@@ -61,7 +61,12 @@ def read_id_lists(name: str, value: Any, vocab: int, select: Select = range) -> 
         ids = ids_below(vocab, ids[ids != PADDING] if is_padded else ids)
         return ids if ids.size else None
 
-    value = on_host(value) if is_padded else value
+    return read_one_or_each(value, convert, select)
+
+
+def read_one_or_each(value: Any, convert: Callable[[Any], Any], select: Select = range) -> Any:
+    """Converts one list of ids, or each of several."""
+    value = on_host(value) if hasattr(value, "ndim") else value
     first = next(iter(value), 0) if _is_list(value) else 0
     per_entry = first is None or _is_list(first)
     return _read_each(value, convert, select) if per_entry else convert(value)
@@ -136,6 +141,12 @@ def ids_below(end: int, values: Any) -> NDArray[np.int32]:
     if ids.size and (ids.min() < 0 or ids.max() >= end):
         raise ValueError(f"{ids[(ids < 0) | (ids >= end)][0]} is outside [0, {end - 1}]")
     return ids.astype(np.int32)
+
+
+def any_ids(values: Any) -> NDArray[np.int32]:
+    """For ids that may lie outside the vocabulary, where they must stay in 32 bits."""
+    ids = _integers(values).astype(np.int64)
+    return np.minimum(np.maximum(ids, -(2**31)), 2**31 - 1).astype(np.int32)
 
 
 def _integers(values: Any) -> NDArray[Any]:

@@ -7,6 +7,7 @@ from typing import Literal, TypedDict
 
 from tokendraw._core.logits import Array
 
+Draw = Literal["cumulative", "race"]
 FilterOrder = Literal["top_k_first", "joint", "min_p_first", "temperature_last"]
 LogprobKind = Literal["raw", "adjusted", "tempered", "drawn"]
 Floats = float | Sequence[float | None] | Array
@@ -19,7 +20,7 @@ class Options(TypedDict, total=False):
     """The keyword arguments of sample(). None means the default, for one row too.
 
     Those of the first group are the fields of the proto's Params message. Each takes one value, or
-    one for each output, or with `slots` one for each slot.
+    one for each output. With `drafts` that is one for each sequence, and with `slots` each slot.
     """
 
     temperature: Floats
@@ -38,12 +39,22 @@ class Options(TypedDict, total=False):
     repetition_penalty: Floats
     frequency_penalty: Floats
     presence_penalty: Floats
+    draw: Draw | Sequence[Draw | None] | Array
+    top_n_sigma: Floats
+    typical_p: Floats
+    epsilon_cutoff: Floats
+    eta_cutoff: Floats
+    xtc_threshold: Floats
+    xtc_probability: Floats
+    min_keep: Ints
 
     output_token_counts: Array
     prompt_mask: Array
     mask: Array
     indices: Sequence[int] | Array
     slots: Sequence[int] | Array
+    drafts: Sequence[int] | Sequence[Sequence[int] | None] | Array
+    draft_parents: Sequence[int] | Sequence[Sequence[int] | None] | Array
     num_samples: int | None
     probabilities: bool
     kept: bool
@@ -51,4 +62,6 @@ class Options(TypedDict, total=False):
     logprobs: LogprobKind | None
     top_logprobs: int | None
     logprob_token_ids: Collection[int] | Array
+    target_ids: Sequence[int] | Array
+    entropy: bool
     check: bool

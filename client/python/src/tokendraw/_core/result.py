@@ -24,7 +24,7 @@ _EXPLANATIONS = {
     "no_candidates": "every token is masked or impossible",
     "invalid_probability": "a probability is negative or infinite",
     "invalid_index": "its entry of indices or slots is out of range",
-    "invalid_params": "one of its parameters or token ids is out of range",
+    "invalid_params": "one of its parameters, token ids or draft parents is out of range",
 }
 
 
@@ -42,9 +42,10 @@ class Kept:
     """Renormalised over the whole kept set."""
 
 
-@dataclass(frozen=True, eq=False)
+# Not frozen, which would cost every step with log-probabilities a microsecond.
+@dataclass(eq=False)
 class Logprobs:
-    """Arrays like the logits. A failed output has NaN, rank 0 and id -1."""
+    """Arrays like the logits. An output without a token has NaN, rank 0 and id -1."""
 
     sampled: Array
     """Of the drawn tokens, shaped like them."""
@@ -56,6 +57,15 @@ class Logprobs:
     """Of `top_token_ids`; -inf where fewer tokens are possible."""
     requested: Array
     """[outputs, len(logprob_token_ids)]."""
+    target: Array = None
+    """[outputs], of `target_ids`, if given; 0 for an id outside the vocabulary."""
+    target_rank: Array = None
+    """The ranks of `target_ids`, likewise."""
+    entropy: Array = None
+    """[outputs], in nats, if asked for."""
+
+
+_LOGPROB_FIELDS = tuple(Logprobs.__annotations__)
 
 
 class Result:
@@ -88,10 +98,13 @@ class Result:
     @property
     def errors(self) -> dict[int, str]:
         """Why outputs failed, by index; their tokens are -1. In process, waits for the GPU."""
+        return {row: _reason_name(reason) for row, reason in sorted(self._read_reasons().items())}
+
+    def _read_reasons(self) -> dict[int, int]:
         if not isinstance(self._reasons, dict):
             reasons: Any = self._reasons
             self._reasons = {row: reason for row, reason in enumerate(reasons.tolist()) if reason}
-        return {row: _reason_name(reason) for row, reason in sorted(self._reasons.items())}
+        return self._reasons
 
     def __repr__(self) -> str:
         return f"Result(token_ids={self.token_ids!r}, seed={self.seed})"
@@ -119,6 +132,26 @@ class Sampler(Protocol):
     """What Client, Stream, CudaSampler and CpuSampler have in common."""
 
     def sample(self, logits: Array, **options: Unpack[Options]) -> Result: ...
+
+
+def fold(result: Result, grid: tuple[int, int]) -> None:
+    """Gives every array [sequences, K + 1] in place of [outputs]."""
+
+    def folded(array: Array) -> Array:
+        return None if array is None else array.reshape(*grid, *array.shape[1:])
+
+    result.token_ids = folded(result.token_ids)
+    if (flat := result.logprobs) is not None:
+        result.logprobs = Logprobs(*[folded(getattr(flat, name)) for name in _LOGPROB_FIELDS])
+
+
+def join_errors(results: list[Result]) -> dict[int, int]:
+    """The reasons of calls whose outputs follow one another."""
+    reasons, first = {}, 0
+    for result in results:
+        reasons.update({first + row: reason for row, reason in result._read_reasons().items()})
+        first += len(result.token_ids)
+    return reasons
 
 
 def _reason_name(number: int) -> str:

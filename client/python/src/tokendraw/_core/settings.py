@@ -18,10 +18,11 @@ SETTINGS: dict[str, Callable[[Any], Any]] = {
     "max_kept": integer(0, 2**32),
     "logprobs": choice(pb.LogprobKind.DESCRIPTOR),
     "top_logprobs": integer(0, 2**32),
+    "entropy": bool,
     "check": bool,
 }
 _OTHER_OPTIONS = frozenset(Options.__annotations__).difference(
-    SETTINGS, ["indices", "logprob_token_ids"]
+    SETTINGS, ["indices", "logprob_token_ids", "target_ids"]
 )
 
 
@@ -34,29 +35,34 @@ class Settings:
     max_kept: int | None = None
     logprobs = 0
     top_logprobs = 0
+    entropy = False
     check = True
     num_requested = 0
+    has_targets = False
 
     def __init__(self, options: Mapping[str, Any], rows: int, vocab: int) -> None:
         self.outputs = rows
-        for name, value in options.items():
-            if name not in _OTHER_OPTIONS:
-                try:
-                    self._set_setting(name, value)
-                except CONVERSION_ERRORS as error:
-                    raise InvalidArgumentError(f"{name}: {error}") from None
+        try:
+            for name in options:
+                if name in _OTHER_OPTIONS:
+                    continue
+                if name not in SETTINGS:
+                    self._measure(name, options[name])
+                elif (value := options[name]) is not None:
+                    setattr(self, name, SETTINGS[name](value))
+        except CONVERSION_ERRORS as error:
+            raise InvalidArgumentError(f"{name}: {error}") from None
         if self.max_kept is not None:
             self.kept = True
-        if self.top_logprobs or self.num_requested:
+        if self.top_logprobs or self.num_requested or self.has_targets or self.entropy:
             self.logprobs = self.logprobs or pb.LOGPROB_KIND_RAW
             self.top_logprobs = min(self.top_logprobs, vocab)
 
-    def _set_setting(self, name: str, value: Any) -> None:
-        if name in SETTINGS:
-            if value is not None:
-                setattr(self, name, SETTINGS[name](value))
-        elif name == "logprob_token_ids":
+    def _measure(self, name: str, value: Any) -> None:
+        if name == "logprob_token_ids":
             self.num_requested = 0 if value is None else _length(value)
+        elif name == "target_ids":
+            self.has_targets = value is not None
         elif name != "indices":
             close = difflib.get_close_matches(name, Options.__annotations__, n=1)
             raise TypeError("no such option" + "".join(f"; try {other}" for other in close))

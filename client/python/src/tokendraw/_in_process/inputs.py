@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tokendraw._core import host_values
+from tokendraw._core.drafts import check_outputs, read_drafts, read_parents
 from tokendraw._core.errors import CONVERSION_ERRORS, InvalidArgumentError
 from tokendraw._core.logits import Array, dtype_name
 from tokendraw._core.parameters import PARAMETERS
@@ -22,7 +23,9 @@ _WORD_ARRAYS = ("mask", "prompt_mask", "output_token_counts")
 _NARROW_INTEGERS = frozenset(["bool", "int8", "uint8", "int16", "uint16"])
 
 
-def input_columns(options: Mapping[str, Any], device: int, rows: int, vocab: int) -> dict[str, Any]:
+def input_columns(
+    options: Mapping[str, Any], device: int, rows: int, vocab: int, outputs: int
+) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     try:
         for name, value in options.items():
@@ -44,11 +47,13 @@ def input_columns(options: Mapping[str, Any], device: int, rows: int, vocab: int
                 host_values.check_words(value)
                 columns[name] = _dense(value, device)
             elif not arrays:
-                columns[name] = _listed_ids(name, value, rows, vocab)
-            elif 0 not in value.shape or name == "slots":
+                columns[name] = _listed_ids(name, options, rows, vocab)
+            elif 0 not in value.shape or name in ("slots", "target_ids"):
                 columns[name] = _ids(value, arrays, device)
             elif name == "allowed_token_ids":
                 raise ValueError(host_values.NOTHING_ALLOWED)
+            elif name == "drafts":
+                check_outputs(value.shape[0] if value.ndim == 2 else 1, 0, outputs)
     except CONVERSION_ERRORS as error:
         raise InvalidArgumentError(f"{name}: {error}") from None
     return columns
@@ -76,9 +81,16 @@ def _dense(array: Array, device: int) -> Any:
     return arrays.export_to(arrays.with_dense_rows(array), device)
 
 
-def _listed_ids(name: str, value: Any, rows: int, vocab: int) -> Any:
+def _listed_ids(name: str, options: Mapping[str, Any], rows: int, vocab: int) -> Any:
+    value = options[name]
     if name in host_values.ID_LISTS:
         return host_values.read_id_lists(name, value, vocab)
+    if name == "drafts":
+        return read_drafts(value)
+    if name == "draft_parents":
+        return read_parents(value, options.get("drafts"))
+    if name == "target_ids":
+        return host_values.any_ids(value)
     return host_values.ids_below({"indices": rows, "slots": 2**31}.get(name, vocab), value)
 
 

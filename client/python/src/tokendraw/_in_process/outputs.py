@@ -27,6 +27,11 @@ def output_layout(settings: Settings, vocab: int) -> Layout:
         layout["top_ids"] = top, "int64"
         layout["top_logprobs"] = top, "float32"
         layout["requested_logprobs"] = (outputs, settings.num_requested), "float32"
+        if settings.has_targets:
+            layout["target_logprobs"] = (outputs,), "float32"
+            layout["target_ranks"] = (outputs,), "int64"
+        if settings.entropy:
+            layout["entropies"] = (outputs,), "float32"
     if settings.kept:
         listed = (outputs, listed_kept(settings, vocab))
         layout["kept_counts"] = (outputs,), "int32"
@@ -50,6 +55,9 @@ def result_of(outputs: Mapping[str, Array], seed: Any) -> Result:
             outputs["top_ids"],
             outputs["top_logprobs"],
             outputs["requested_logprobs"],
+            outputs.get("target_logprobs"),
+            outputs.get("target_ranks"),
+            outputs.get("entropies"),
         )
     return result
 

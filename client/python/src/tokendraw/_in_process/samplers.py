@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from grpc import StatusCode
 
+from tokendraw._core.drafts import flatten
 from tokendraw._core.errors import (
     CONVERSION_ERRORS,
     STATUS_BY_NUMBER,
@@ -21,7 +22,8 @@ from tokendraw._core.errors import (
 from tokendraw._core.host_values import read_seed
 from tokendraw._core.logits import Array, as_matrix, is_compiling, wire_dtype
 from tokendraw._core.options import Options
-from tokendraw._core.result import Result, RowError
+from tokendraw._core.result import Result, RowError, fold
+from tokendraw._core.scores import Scores, Scoring
 from tokendraw._core.settings import Settings
 from tokendraw._in_process.arrays import ARRAYS, HOST, UNSUPPORTED, Arrays
 from tokendraw._in_process.binding import load_binding
@@ -35,6 +37,8 @@ if TYPE_CHECKING:
 # Flags of the binding. With the second it sorts the top N and fills in failed outputs.
 _PROBABILITIES = 1
 _TIDY_RESULTS = 32
+# The library's limit for one call.
+_MAX_OUTPUTS = 1 << 20
 
 # A PyTorch operator cannot take an object, so compiled code names its sampler by number.
 SAMPLERS: weakref.WeakValueDictionary[int, InProcessSampler] = weakref.WeakValueDictionary()
@@ -60,6 +64,12 @@ class InProcessSampler:
             return trace_sample(self, logits, options)
         return self._run(logits, options)[0]
 
+    def score(self, logits: Array, token_ids: Any, *, check: bool = True) -> Scores:
+        """As Client.score(). On a GPU it waits to look for row errors, unless check=False."""
+        scoring = Scoring(logits, token_ids)
+        results = [self.sample(rows, **options) for rows, options in scoring.calls(_MAX_OUTPUTS)]
+        return scoring.scores(results, check)
+
     def close(self) -> None:
         """Frees the sampler's memory and threads, once the calls that use them are done."""
         self._natives = None
@@ -80,15 +90,20 @@ class InProcessSampler:
         if isinstance(logits, np.ma.MaskedArray):
             logits = logits.filled(-np.inf)
         wire_dtype(logits.dtype)
+        grid = None
+        if "drafts" in options:
+            logits, grid = flatten(logits, options)
         logits, rows, vocab = as_matrix(logits)
         settings = Settings(options, rows, vocab)
         check_capture(options, settings, arrays, device)
         seed = options.get("seed")
         if type(seed) is not int and ARRAYS[type(seed)] is None:
             seed = options["seed"] = _host_seed(seed)
-        columns = input_columns(options, device, rows, vocab)
+        columns = input_columns(options, device, rows, vocab, settings.outputs)
         outputs = self._launch(arrays, device, logits, vocab, settings, columns)
         result = result_of(outputs, seed)
+        if grid:
+            fold(result, grid)
         if settings.kept:
             result.kept = kept_of(outputs, arrays)
         if settings.check and result.errors:

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from tokendraw._core.drafts import grid_of
 from tokendraw._core.errors import Error, InvalidArgumentError
 from tokendraw._core.logits import Array, as_matrix
-from tokendraw._core.result import Result
+from tokendraw._core.result import Result, fold
 from tokendraw._core.settings import Settings
 from tokendraw._in_process.outputs import Layout, output_layout, result_of
 from tokendraw._in_process.samplers import SAMPLERS, InProcessSampler
@@ -44,7 +45,10 @@ def trace_sample(sampler: InProcessSampler, logits: Array, options: Any) -> Resu
         parts.halves,
         parts.reals,
     )
-    return result_of(dict(zip(_layout(logits, options), outputs, strict=True)), seed)
+    result = result_of(dict(zip(_layout(logits, options), outputs, strict=True)), seed)
+    if grid := grid_of(logits, options):
+        fold(result, grid)
+    return result
 
 
 def _sample_kept_or_numpy(sampler: InProcessSampler, logits: Array, options: Any) -> Result:
@@ -56,7 +60,10 @@ _run_outside_the_graph: Any = torch.compiler.disable(_sample_kept_or_numpy)  # t
 
 
 def _layout(logits: torch.Tensor, options: Mapping[str, Any]) -> Layout:
-    _, rows, vocab = as_matrix(logits)
+    if grid := grid_of(logits, options):
+        rows, vocab = grid[0] * grid[1], logits.shape[2]
+    else:
+        _, rows, vocab = as_matrix(logits)
     return output_layout(Settings(options, rows, vocab), vocab)
 
 

@@ -13,16 +13,17 @@ from grpc import StatusCode
 
 from tokendraw._core.batch import Batch
 from tokendraw._core.errors import Error
-from tokendraw._core.logits import Array, Logits
+from tokendraw._core.logits import Array
 from tokendraw._core.options import Options
 from tokendraw._core.result import Result
+from tokendraw._core.scores import Scores, Scoring
 from tokendraw._remote import fork
 from tokendraw._remote.call import Call
 from tokendraw._remote.channels import Channel, Channels
 from tokendraw._remote.decode import result_of
 from tokendraw._remote.duplex import AsyncDuplex, response_of
 from tokendraw._remote.encode import Part
-from tokendraw._remote.endpoint import Endpoint, size_header
+from tokendraw._remote.endpoint import Endpoint, rows_to_score, size_header
 from tokendraw._remote.retry import AttemptError, LocalError, NoRoomError, Retry
 from tokendraw._remote.shared.buffers import Buffer
 from tokendraw._remote.shared.local_step import LocalStep
@@ -71,7 +72,7 @@ class AsyncClient:
         self, logits: Array, *, timeout: float | None = None, **options: Unpack[Options]
     ) -> Result:
         """As Client.sample(). Leave the logits as they are until it returns."""
-        batch = Batch(Logits(logits), options)
+        batch = Batch(logits, options)
         parts = self._endpoint.parts(batch)
         if not parts:
             call = self._endpoint.call(batch, timeout)
@@ -83,6 +84,15 @@ class AsyncClient:
         finally:
             for task in tasks:
                 task.cancel()
+
+    async def score(
+        self, logits: Array, token_ids: Any, *, check: bool = True, timeout: float | None = None
+    ) -> Scores:
+        """As Client.score(). Leave the logits as they are until it returns."""
+        scoring = Scoring(logits, token_ids)
+        calls = scoring.calls(rows_to_score(logits, (await self.info(timeout=timeout)).limits))
+        results = [await self.sample(rows, timeout=timeout, **options) for rows, options in calls]
+        return scoring.scores(results, check)
 
     def stream(self) -> AsyncStream:
         """A stream for a decode loop, with several steps in flight."""
@@ -198,7 +208,7 @@ class AsyncStream:
         self, logits: Array, *, timeout: float | None = None, **options: Unpack[Options]
     ) -> Result:
         """As AsyncClient.sample(), but never split."""
-        batch = Batch(Logits(logits), options)
+        batch = Batch(logits, options)
         call = self._client._endpoint.call(batch, timeout)
         return result_of(batch, [await self._client._complete(call, self._send)])
 

@@ -17,15 +17,16 @@ from grpc import StatusCode
 
 from tokendraw._core.batch import Batch
 from tokendraw._core.errors import Error
-from tokendraw._core.logits import Array, Logits
+from tokendraw._core.logits import Array
 from tokendraw._core.options import Options
 from tokendraw._core.result import Result
+from tokendraw._core.scores import Scores, Scoring
 from tokendraw._remote import fork
 from tokendraw._remote.call import Call
 from tokendraw._remote.channels import Channels
 from tokendraw._remote.decode import result_of
 from tokendraw._remote.duplex import Duplex, Outcome, response_of
-from tokendraw._remote.endpoint import Endpoint, size_header
+from tokendraw._remote.endpoint import Endpoint, rows_to_score, size_header
 from tokendraw._remote.retry import AttemptError, LocalError, NoRoomError, Retry
 from tokendraw._remote.shared.buffers import Buffer
 from tokendraw._remote.shared.local_step import LocalStep
@@ -86,7 +87,7 @@ class Client:
             InvalidArgumentError: The arguments are malformed.
             Error: Anything else, such as an unreachable server.
         """
-        batch = Batch(Logits(logits), options)
+        batch = Batch(logits, options)
         if parts := self._endpoint.parts(batch):
             return self._sample_in_parts(batch, self._endpoint.calls(batch, parts, timeout))
         call = self._endpoint.call(batch, timeout)
@@ -94,6 +95,18 @@ class Client:
             return result_of(batch, [(call.part, self._persist(call, self._send))])
         finally:
             call.finish()
+
+    def score(
+        self, logits: Array, token_ids: Any, *, check: bool = True, timeout: float | None = None
+    ) -> Scores:
+        """Scores one token for each row of [..., vocab] logits, without drawing.
+
+        A large batch goes in several calls, each with its own `timeout`. Raises as sample() does.
+        """
+        scoring = Scoring(logits, token_ids)
+        calls = scoring.calls(rows_to_score(logits, self.info(timeout=timeout).limits))
+        results = [self.sample(rows, timeout=timeout, **options) for rows, options in calls]
+        return scoring.scores(results, check)
 
     def stream(self) -> Stream:
         """A stream for a decode loop, with several steps in flight."""
@@ -246,7 +259,7 @@ class Stream:
 
         The logits may be reused at once, unless they are in a shared_array().
         """
-        batch = Batch(Logits(logits), options)
+        batch = Batch(logits, options)
         if len(self._client._unread) >= _MAX_UNREAD:
             self._client._read_replies()
         return Step(self, batch, self._client._endpoint.call(batch, timeout))

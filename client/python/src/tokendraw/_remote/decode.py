@@ -5,15 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from grpc import StatusCode
 
 from tokendraw._core.batch import Batch
+from tokendraw._core.errors import Error
 from tokendraw._core.logits import Array
-from tokendraw._core.result import Kept, Logprobs, Result, RowError
+from tokendraw._core.result import Kept, Logprobs, Result, RowError, fold
 from tokendraw._remote.encode import Part
 from tokendraw.v1 import sampler_pb2 as pb
 
 
 def result_of(batch: Batch, replies: Sequence[tuple[Part, pb.SampleResponse]]) -> Result:
+    if batch.revision and any(reply.revision < batch.revision for _, reply in replies):
+        raise Error(
+            "the server is too old for this call: it ignores the race, drafts, target_ids, entropy "
+            "and the filters beyond top-k, top-p and min-p; upgrade it",
+            StatusCode.UNIMPLEMENTED,
+        )
     if len(replies) == 1:
         tokens = np.array(replies[0][1].token_ids[:], np.int64)
     else:
@@ -29,16 +37,19 @@ def result_of(batch: Batch, replies: Sequence[tuple[Part, pb.SampleResponse]]) -
             reasons.update({part.outputs[error.row]: error.reason for error in reply.errors})
     result = Result(batch.logits.alike(tokens), batch.seed, reasons)
     if batch.kept or batch.logprobs:
+        has_token = (tokens.reshape(batch.outputs, -1)[:, 0] >= 0).tolist()
         details = {
             output: detail
             for part, reply in replies
             for output, detail in zip(part.outputs, reply.details, strict=True)
-            if output not in reasons
+            if has_token[output]
         }
         if batch.kept:
             result.kept = [_kept(details.get(output)) for output in range(batch.outputs)]
         if batch.logprobs:
             result.logprobs = _logprobs(batch, tokens.shape, details)
+    if batch.grid:
+        fold(result, batch.grid)
     if reasons and batch.check:
         raise RowError(result)
     return result
@@ -66,4 +77,16 @@ def _logprobs(batch: Batch, shape: tuple[int, ...], details: dict[int, pb.Detail
         top[output, possible:] = -np.inf
         requested[output] = scores.requested[:]
     arrays: list[Array] = [sampled.reshape(shape), ranks.reshape(shape), top_ids, top, requested]
-    return Logprobs(*map(batch.logits.alike, arrays))
+    logprobs = Logprobs(*map(batch.logits.alike, arrays))
+    if batch.has_targets:
+        logprobs.target = _each(batch, details, "target", np.float32(np.nan))
+        logprobs.target_rank = _each(batch, details, "target_rank", np.int64(0))
+    if batch.entropy:
+        logprobs.entropy = _each(batch, details, "entropy", np.float32(np.nan))
+    return logprobs
+
+
+def _each(batch: Batch, details: dict[int, pb.Details], field: str, absent: np.generic) -> Array:
+    values = np.full(batch.outputs, absent)
+    values[list(details)] = [getattr(detail.logprobs, field) for detail in details.values()]
+    return batch.logits.alike(values)

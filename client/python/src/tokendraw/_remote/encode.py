@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,14 +21,15 @@ MIN_PART_BYTES = 1 << 20
 
 @dataclass(slots=True)
 class Part:
-    """Some rows of a batch, and the outputs that sample them."""
+    """Some rows of a batch, the outputs that sample them, and the sequences that those form."""
 
     rows: range
     outputs: Sequence[int]
+    sequences: Sequence[int]
 
 
 def whole(batch: Batch) -> Part:
-    return Part(range(batch.logits.rows), range(batch.outputs))
+    return Part(range(batch.logits.rows), range(batch.outputs), range(batch.sequences))
 
 
 def split(batch: Batch, most: int) -> list[Part]:
@@ -36,13 +39,24 @@ def split(batch: Batch, most: int) -> list[Part]:
     if count <= 1:
         return []
     spans = [range(rows * part // count, rows * (part + 1) // count) for part in range(count)]
-    if (indices := batch.indices) is None:
-        return [Part(span, span) for span in spans]
-    parts = (
-        Part(span, np.flatnonzero((indices >= span.start) & (indices < span.stop)).tolist())
-        for span in spans
-    )
-    return [part for part in parts if part.outputs]
+    indices = batch.indices
+    if batch.drafts is not None:
+        # With indices, one sequence's rows may lie anywhere.
+        return _between_sequences(batch.drafts, spans) if indices is None else []
+    if indices is None:
+        return [Part(span, span, span) for span in spans]
+    chosen = (np.flatnonzero((indices >= s.start) & (indices < s.stop)).tolist() for s in spans)
+    return [Part(span, own, own) for span, own in zip(spans, chosen, strict=True) if own]
+
+
+def _between_sequences(drafts: list[pb.Draft], spans: list[range]) -> list[Part]:
+    """Moves each cut on to the next root."""
+    roots = [0, *itertools.accumulate(1 + len(draft.token_ids) for draft in drafts)]
+    cuts = sorted({0, *(bisect.bisect_left(roots, span.stop) for span in spans)})
+    return [
+        Part(rows := range(roots[first], roots[end]), rows, range(first, end))
+        for first, end in itertools.pairwise(cuts)
+    ]
 
 
 def request_for(batch: Batch, part: Part) -> pb.SampleRequest:
@@ -51,18 +65,18 @@ def request_for(batch: Batch, part: Part) -> pb.SampleRequest:
     common = batch.common
     if batch.has_lists:
         common = {name: _plain(value) for name, value in common.items()}
-    if not batch.columns and isinstance(part.outputs, range):
-        # The server adds each output's position within this request.
-        if part.outputs.start:
-            common = common | {"stream": (common.get("stream", 0) + part.outputs.start) % 2**32}
+    if not batch.columns and isinstance(part.sequences, range):
+        # The server adds each sequence's position within this request.
+        if first := part.sequences.start:
+            common = common | {"stream": (common.get("stream", 0) + first) % 2**32}
         request.params.add(**common)
     else:
         template, streams = pb.Params(**common), batch.streams()
-        for output in part.outputs:
-            own = {name: _plain(column[output]) for name, column in batch.columns.items()}
+        for sequence in part.sequences:
+            own = {name: _plain(column[sequence]) for name, column in batch.columns.items()}
             params = request.params.add(**own)
             params.MergeFrom(template)
-            params.stream = streams[output]
+            params.stream = streams[sequence]
     if batch.indices is not None:
         request.indices.extend((batch.indices[part.outputs] - part.rows.start).tolist())
     if batch.mask is not None:
@@ -82,7 +96,19 @@ def request_for(batch: Batch, part: Part) -> pb.SampleRequest:
         logprobs.kind = batch.logprobs
         logprobs.top_n = batch.top_logprobs
         logprobs.token_ids.extend(batch.logprob_token_ids.tolist())
+    if batch.revision:
+        _add_revision_1(request, batch, part)
     return request
+
+
+def _add_revision_1(request: pb.SampleRequest, batch: Batch, part: Part) -> None:
+    request.revision = 1
+    if batch.drafts is not None:
+        request.drafts.extend(batch.drafts[sequence] for sequence in part.sequences)
+    if batch.target_ids is not None:
+        request.output.logprobs.target_ids.extend(batch.target_ids[part.outputs].tolist())
+    if batch.entropy:
+        request.output.logprobs.entropy = True
 
 
 @functools.lru_cache(maxsize=256)

@@ -7,15 +7,19 @@ from collections.abc import Callable, Iterator
 
 from tokendraw._core.batch import Batch
 from tokendraw._core.errors import InvalidArgumentError
+from tokendraw._core.logits import Array, wire_dtype
 from tokendraw._remote import encode
 from tokendraw._remote.call import Call, InlineCall, SharedCall
 from tokendraw._remote.retry import AttemptError, NoRoomError, Retry, checked_seconds
 from tokendraw._remote.shared.placement import SharedBuffers
 from tokendraw._remote.shared.pool import IDLE_SECONDS
+from tokendraw.v1 import sampler_pb2 as pb
 
 # grpcio copies a whole request before it sends any. In parts, one travels while the next is copied.
 _DEFAULT_PART_BYTES = 2_000_000
 _DEFAULT_PARTS = 8
+# score() sends no more at once, which bounds the memory that its copies take on both sides.
+_SCORE_BYTES = 64 << 20
 
 
 class Endpoint:
@@ -85,6 +89,13 @@ class Endpoint:
     def close(self) -> None:
         if self._shared is not None:
             self._shared.close()
+
+
+def rows_to_score(logits: Array, limits: pb.Limits) -> int:
+    """The most rows in one request. The sums leave ample room for all but the logits."""
+    row_bytes: int = logits.shape[-1] * (4 if wire_dtype(logits.dtype) == pb.DTYPE_F32 else 2)
+    sent = (min(limits.max_request_bytes, _SCORE_BYTES) - 256) // (row_bytes + 16)
+    return max(min(sent, limits.max_reply_bytes // 512, limits.max_outputs), 1)
 
 
 def size_header(payload: bytes) -> tuple[tuple[str, str]] | None:
