@@ -1,4 +1,6 @@
 import contextlib
+import copy
+import math
 import runpy
 import sys
 from pathlib import Path
@@ -11,7 +13,7 @@ from tests.support.server import ROOT
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
-from tokendraw.transformers import generate  # noqa: E402
+from tokendraw.transformers import DrawProcessor, generate  # noqa: E402
 
 PROMPTS = [
     "The capital of France is",
@@ -36,6 +38,8 @@ PROMPTS = [
     "A",
 ]
 SPEECH = Path(__file__).with_name("speech.wav")  # synthesised with espeak-ng
+IDS = torch.arange(1, 13).view(4, 3)
+DETAILS = dict(return_dict_in_generate=True, output_scores=True, output_logits=True)
 EXAMPLE = ROOT / "client/examples/transcribe.py"
 
 
@@ -51,16 +55,31 @@ class Streamer:
         self.ended = True
 
 
+class Recording:
+    """A sampler that notes its calls' options."""
+
+    def __init__(self, sampler):
+        self.sampler, self.calls = sampler, []
+
+    def sample(self, logits, **options):
+        self.calls.append(options)
+        return self.sampler.sample(logits, **options)
+
+
 @pytest.fixture(scope="module")
 def gpt2():
     return transformers.AutoModelForCausalLM.from_pretrained("openai-community/gpt2")
 
 
 @pytest.fixture(scope="module")
-def encode():
-    tokenizer = transformers.AutoTokenizer.from_pretrained(
+def tokenizer():
+    return transformers.AutoTokenizer.from_pretrained(
         "openai-community/gpt2", padding_side="left", pad_token="<|endoftext|>"
     )
+
+
+@pytest.fixture(scope="module")
+def encode(tokenizer):
     return lambda prompts: tokenizer(prompts, return_tensors="pt", padding=True)
 
 
@@ -72,6 +91,41 @@ def tiny():
     )
     config.bos_token_id = config.eos_token_id = config.pad_token_id = 0
     return transformers.GPT2LMHeadModel(config).eval()
+
+
+@pytest.fixture(scope="module")
+def assistant(tiny):
+    """Near enough to the model to be right often."""
+    torch.manual_seed(1)
+    model = copy.deepcopy(tiny)
+    for weights in model.parameters():
+        weights.data += 0.01 * torch.randn_like(weights)
+    model.generation_config.assistant_confidence_threshold = 0
+    model.generation_config.num_assistant_tokens = 4
+    return model
+
+
+@pytest.fixture(scope="module")
+def whisper():
+    """Random weights, and windows of 20 frames."""
+    torch.manual_seed(0)
+    ids = dict(bos_token_id=90, eos_token_id=90, pad_token_id=90, decoder_start_token_id=91)
+    sizes = dict(layers=1, attention_heads=2, ffn_dim=16)
+    config = transformers.WhisperConfig(
+        vocab_size=104,
+        num_mel_bins=4,
+        d_model=16,
+        max_source_positions=10,
+        init_std=0.3,
+        begin_suppress_tokens=None,
+        **{f"{half}_{name}": sizes[name] for half in ("encoder", "decoder") for name in sizes},
+        **ids,
+    )
+    model = transformers.WhisperForConditionalGeneration(config).eval()
+    model.generation_config = transformers.GenerationConfig(
+        no_timestamps_token_id=92, max_initial_timestamp_index=1, max_new_tokens=6, **ids
+    )
+    return model
 
 
 def test_greedy_gpt2_text_equals_transformers_own(own_server, gpt2, encode):
@@ -102,6 +156,8 @@ def test_seeded_text_survives_a_restart_midway(own_server, gpt2, encode):
         {"temperature": 0.7, "top_k": 0, "top_p": 0.8, "suppress_tokens": [5, 6]},
         {"temperature": 1.5, "top_k": 40, "top_p": 0.95, "min_p": 0.1, "renormalize_logits": True},
         {"temperature": 0.7, "typical_p": 0.5, "no_repeat_ngram_size": 1},
+        {"top_k": 0, "epsilon_cutoff": 0.01, "eta_cutoff": 0.2},
+        {"temperature": 0.7, "top_h": 0.5, "top_p": 0.9},
     ],
 )
 def test_the_generation_config_gives_transformers_own_distribution(client, tiny, config):
@@ -134,9 +190,186 @@ def test_a_sequences_seed_decides_its_text_in_any_batch(client, tiny):
         texts([[1, 2]], [1, 2, 3])
 
 
-def test_beam_search_is_refused(client, tiny):
-    with pytest.raises(tokendraw.InvalidArgumentError, match="beam_search"):
-        generate(client, tiny, torch.tensor([[1]]), num_beams=2, max_length=4)
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"num_beams": 2}, "beam_search"),
+        ({"cache_implementation": "paged"}, "paged"),
+        ({"custom_generate": print}, "custom_generate"),
+        ({"temperature": [0.5]}, "do_sample"),
+        ({"logprobs": "raw"}, "return_draws"),
+        ({"top_p": [0.5, 0.6], "do_sample": True}, "top_p: 2 entries"),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(client, tiny, arguments, message):
+    with pytest.raises(tokendraw.InvalidArgumentError, match=message):
+        generate(client, tiny, torch.tensor([[1]]), max_length=4, **arguments)
+
+
+def test_arguments_that_need_the_tokenizer(cpu_sampler, gpt2, tokenizer, encode):
+    arguments = dict(encode(["1, 2, 3"]), tokenizer=tokenizer, max_new_tokens=5, stop_strings=[","])
+    assert tokenizer.decode(generate(cpu_sampler, gpt2, **arguments)[0]) == "1, 2, 3,"
+    arguments = dict(encode(["See http:"]), tokenizer=tokenizer, token_healing=True)
+    arguments |= dict(max_new_tokens=2)
+    assert generate(cpu_sampler, gpt2, **arguments).equal(gpt2.generate(**arguments))
+
+
+@pytest.mark.parametrize("do_sample", [False, True])
+def test_stopping_criteria_see_the_real_scores(cpu_sampler, tiny, do_sample):
+    seen = []
+
+    def criterion(input_ids, scores, **_):
+        seen.append(scores[0])
+        return torch.ones(len(input_ids), dtype=torch.bool)
+
+    arguments = dict(DETAILS, do_sample=do_sample, max_length=9, stopping_criteria=[criterion])
+    generate(cpu_sampler, tiny, IDS, **arguments)
+    tiny.generate(IDS, **arguments)
+    torch.testing.assert_close(*seen)
+
+
+@pytest.mark.parametrize("poison", [-math.inf, math.nan])
+def test_only_an_unfinished_row_can_fail(client, tiny, poison):
+    def spoil_row_0(input_ids, scores):
+        return scores.index_fill(0, torch.tensor(0), poison) if input_ids.shape[1] > 3 else scores
+
+    arguments = dict(DETAILS, max_length=7, logits_processor=[spoil_row_0])
+    with pytest.raises(tokendraw.RowError, match="row 0"):
+        generate(client, tiny, IDS, **arguments)
+    arguments["eos_token_id"] = tiny.generate(IDS, max_length=4)[0, -1].item()
+    ours, theirs = generate(client, tiny, IDS, **arguments), tiny.generate(IDS, **arguments)
+    for name in ("sequences", "scores", "logits"):
+        torch.testing.assert_close(ours[name], theirs[name], equal_nan=True)
+    sampled = generate(client, tiny, IDS, do_sample=True, top_k=1, **arguments)
+    assert sampled.sequences.equal(theirs.sequences)
+
+
+def test_an_unseeded_call_takes_its_seed_from_pytorch(cpu_sampler, tiny):
+    def run(**arguments):
+        return generate(cpu_sampler, tiny, IDS, max_length=9, return_draws=True, **arguments)
+
+    transformers.set_seed(3)
+    (first, draws), (second, _) = run(do_sample=True), run(do_sample=True)
+    transformers.set_seed(3)
+    assert run(do_sample=False)[1].seed is None
+    assert run(do_sample=True)[0].equal(first) and not second.equal(first)
+    assert run(do_sample=True, seed=draws.seed)[0].equal(first)
+
+
+def test_step_i_draws_with_offset_i_as_released(cpu_sampler, tiny):
+    arguments = dict(DETAILS, do_sample=True, max_length=9, eos_token_id=-1)
+    output = generate(cpu_sampler, tiny, IDS, seed=7, **arguments)
+    for step, logits in enumerate(output.logits):
+        tokens = cpu_sampler.sample(logits, top_k=50, seed=7, offset=step).token_ids
+        assert tokens.equal(output.sequences[:, 3 + step])
+
+
+def test_the_sampler_does_the_new_filters(cpu_sampler, tiny):
+    filters = dict(temperature=0.5, typical_p=0.5, epsilon_cutoff=0.125, eta_cutoff=0.25)
+    sampler = Recording(cpu_sampler)
+    generate(sampler, tiny, IDS, do_sample=True, max_length=4, **filters)
+    assert {name: sampler.calls[0][name] for name in filters} == filters
+
+
+def test_the_samplers_own_options_for_each_prompt(client, tiny):
+    options = dict(
+        temperature=[0, 0.7, 1.5, 1],
+        logit_bias=[None, {5: 4.0}, None, None],
+        banned_token_ids=[[*range(150)], None, None, [7]],
+        repetition_penalty=[1, 1.5, 1, 1],
+        frequency_penalty=2.0,
+        xtc_threshold=0.05,
+        xtc_probability=[0, 0, 1, 0.5],
+        draw="race",
+        seed=[1, 2, 3, 4],
+    )
+    arguments = dict(DETAILS, do_sample=True, max_length=8, num_return_sequences=2, eos_token_id=-1)
+    output = generate(client, tiny, IDS, **arguments, **options)
+    for step, (logits, scores) in enumerate(zip(output.logits, output.scores, strict=True)):
+        history = dict(prompt_token_ids=IDS, output_token_ids=output.sequences[1::2, 3 : 3 + step])
+        expected = client.sample(
+            logits[1::2], top_k=50, stream=1, offset=step, logprobs="drawn", **history, **options
+        )
+        assert output.sequences[1::2, 3 + step].equal(expected.token_ids)
+        shown = scores[1::2].log_softmax(-1).gather(1, expected.token_ids[:, None])[:, 0]
+        torch.testing.assert_close(shown[1:], expected.logprobs.sampled[1:])
+
+
+def test_log_probabilities_are_reported_until_a_row_ends(cpu_sampler, tiny):
+    arguments = dict(DETAILS, seed=1, do_sample=True, temperature=0.7, max_length=8)
+    end = generate(cpu_sampler, tiny, IDS, **arguments).sequences[0, 3].item()
+    arguments |= dict(eos_token_id=end, logprobs="drawn", top_logprobs=2, return_draws=True)
+    output, draws = generate(cpu_sampler, tiny, IDS, **arguments)
+    expected = tiny.compute_transition_scores(output.sequences, output.scores, None, True)
+    expected[0, 1:] = 0
+    torch.testing.assert_close(draws.logprobs.sampled, expected)
+    assert draws.logprobs.top_token_ids[:, 0].equal(output.scores[0].topk(2).indices)
+
+
+@pytest.mark.parametrize("do_sample", [False, True])
+def test_the_processor_gives_the_tokens_of_generate(cpu_sampler, tiny, do_sample):
+    options = dict(temperature=[0.5, 1, 1, 2], top_k=20, presence_penalty=1.0, draw="race")
+    draw = DrawProcessor(cpu_sampler, prompt_length=3, **options)
+    output = tiny.generate(IDS, logits_processor=[draw], do_sample=do_sample, max_length=9)
+    options |= dict(seed=draw.seed, do_sample=True, max_length=9)
+    assert output.equal(generate(cpu_sampler, tiny, IDS, **options))
+
+
+@pytest.mark.parametrize("draw", ["cumulative", "race"])
+def test_an_assistant_saves_steps_and_keeps_the_text(cpu_sampler, tiny, assistant, draw):
+    arguments = dict(DETAILS, seed=5, draw=draw, do_sample=True, top_p=0.9, max_length=40)
+    arguments |= dict(repetition_penalty=1.2, logprobs="drawn", return_draws=True)
+    plain, plain_draws = generate(cpu_sampler, tiny, IDS[:1], **arguments)
+    forwards = []
+    with tiny.register_forward_hook(lambda *_: forwards.append(1)):
+        output, draws = generate(cpu_sampler, tiny, IDS[:1], assistant_model=assistant, **arguments)
+    assert output.sequences.equal(plain.sequences)
+    torch.testing.assert_close(output.scores, plain.scores, atol=1e-4, rtol=0)
+    torch.testing.assert_close(draws.logprobs.sampled, plain_draws.logprobs.sampled)
+    assert draw != "race" or len(forwards) < len(plain.scores) / 2
+
+
+def test_prompt_lookup_saves_steps_and_keeps_the_text(cpu_sampler, tiny):
+    arguments = dict(seed=5, do_sample=True, allowed_token_ids=[1, 2], max_length=40)
+    plain, forwards = generate(cpu_sampler, tiny, IDS[:1], **arguments), []
+    with tiny.register_forward_hook(lambda *_: forwards.append(1)):
+        output = generate(cpu_sampler, tiny, IDS[:1], prompt_lookup_num_tokens=3, **arguments)
+    assert output.equal(plain) and len(forwards) < 37
+
+
+@pytest.mark.parametrize("extra", [{}, {"assistant_ensemble_weight": 0.5}])
+def test_greedy_assisted_decoding_equals_transformers_own(cpu_sampler, tiny, assistant, extra):
+    arguments = dict(DETAILS, assistant_model=assistant, max_length=30, min_length=9, **extra)
+    ours = generate(cpu_sampler, tiny, IDS[:1], **arguments)
+    theirs = tiny.generate(IDS[:1], **arguments)
+    torch.testing.assert_close((ours.sequences, ours.scores), (theirs.sequences, theirs.scores))
+
+
+def clips(*frames):
+    features = torch.randn(3, 4, 70, generator=torch.Generator().manual_seed(0))[-len(frames) :]
+    mask = torch.arange(70) < torch.tensor(frames)[:, None]
+    return dict(input_features=features, attention_mask=mask.long(), return_timestamps=True)
+
+
+def test_greedy_long_form_whisper_equals_its_own(cpu_sampler, whisper):
+    arguments = dict(clips(25, 45, 70), temperature=0.0, logprob_threshold=-3.0)
+    assert generate(cpu_sampler, whisper, **arguments).equal(whisper.generate(**arguments))
+
+
+def test_whisper_uses_no_random_number_twice_whatever_a_clips_neighbours(cpu_sampler, whisper):
+    sampler = Recording(cpu_sampler)
+    arguments = dict(temperature=(0.0, 0.8, 1.0), logprob_threshold=-1.5, return_draws=True)
+    together, draws = generate(sampler, whisper, seed=[1, 2, 3], **clips(25, 45, 70), **arguments)
+    numbers = [
+        number
+        for call in sampler.calls
+        if call.get("temperature") != 0
+        for number in zip(call["seed"], call["stream"], call["offset"], strict=True)
+    ]
+    assert len(set(numbers)) == len(numbers) > 50
+    assert len({tuple(each.sequences) for each in draws.passes}) > 3
+    alone, _ = generate(cpu_sampler, whisper, seed=[3], **clips(70), **arguments)
+    assert together[2][together[2] != 90].equal(alone[0])
 
 
 def test_the_greedy_whisper_transcript_equals_its_own(server, client, monkeypatch, capsys):
