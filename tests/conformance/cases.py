@@ -20,6 +20,17 @@ FILTERS = [
     {"temperature": 0.7, "min_p": 0.02},
     {"temperature": 1.5, "top_k": 200, "top_p": 0.9, "min_p": 0.01},
 ]
+DRAWS = {"cumulative": pb.DRAW_CUMULATIVE, "race": pb.DRAW_RACE}
+MORE_FILTERS = [
+    {"top_n_sigma": 1.5},
+    {"typical_p": 0.5},
+    {"typical_p": 0.2, "temperature": 1.6, "min_keep": 20},
+    {"epsilon_cutoff": 0.003, "temperature": 0.8},
+    {"eta_cutoff": 0.002, "temperature": 1.3},
+    {"xtc_threshold": 0.02, "xtc_probability": 1},
+    {"xtc_threshold": 0.02, "xtc_probability": 0.5, "top_k": 8, "min_keep": 6},
+    {"top_p": 0.1, "min_p": 0.5, "top_k": 2, "min_keep": 7},
+]
 CASES = {}
 
 
@@ -255,3 +266,141 @@ def bad_probabilities():
     rows = [[0.5, -1e-9, 1], [1, INF, 0], [1, NAN, 0], [0, -0.0, 0], [1, -INF, 3], [0, 1e-45, 0]]
     settings = [{}, {"temperature": 0}, {"banned_token_ids": [1]}]
     return crossed(rows, settings, probabilities=True, output=logprobs(pb.LOGPROB_KIND_RAW))
+
+
+@case()
+def histories_with_ids_that_are_not_tokens():
+    history = {
+        "prompt_token_ids": [-200, 3, 70, 2**31 - 1],
+        "output_token_ids": [-1, 4, 4, 70, -(2**31), 69],
+    }
+    params = {**all_controls(70, 0), **history, "seed": 1}
+    output = logprobs(pb.LOGPROB_KIND_ADJUSTED, 0, range(70))
+    return request_of(normal(2, 70), params, output=output)
+
+
+@case(dtype=DTYPES, vocab=named(1, 129, 1000))
+def race(dtype, vocab):
+    params = seeded(FILTERS, draw=pb.DRAW_RACE)
+    return request_of(normal(len(FILTERS), vocab), *params, dtype=dtype, num_samples=3)
+
+
+@case()
+def race_with_controls_in_a_real_vocabulary():
+    params = seeded(FILTERS[::2], draw=pb.DRAW_RACE, **all_controls(128_256, 2000))
+    mask = {"data": random_mask(3, 4008)}
+    output = {"max_kept": 99}
+    return request_of(normal(3, 128_256), *params, dtype=pb.DTYPE_BF16, mask=mask, output=output)
+
+
+@case()
+def race_on_special_rows():
+    rows = [[INF, 9, INF], [-INF, -6e4, -INF], [2, 2, 2], [1, NAN, 0], [-INF] * 3, [3e38, 3e38, 0]]
+    settings = [{"temperature": t, "draw": pb.DRAW_RACE} for t in (1, 0, 1e-30, 1e30)]
+    return crossed(rows, settings, num_samples=6)
+
+
+@case(draw=DRAWS)
+def more_filters_on_probabilities(draw):
+    rows = np.exp(normal(1, 700, spread=2))
+    rows[:, ::7] = 0
+    settings = [{**setting, "temperature": 1, "draw": draw} for setting in [{}, *MORE_FILTERS]]
+    return crossed(rows, settings, probabilities=True, num_samples=3)
+
+
+@case(dtype={"f32": pb.DTYPE_F32, "bf16": pb.DTYPE_BF16}, vocab=named(33, 1000), draw=DRAWS)
+def more_filters(dtype, vocab, draw):
+    params = seeded(MORE_FILTERS, draw=draw)
+    output = logprobs(pb.LOGPROB_KIND_DRAWN)
+    return request_of(normal(len(params), vocab), *params, dtype=dtype, output=output)
+
+
+@case()
+def more_filters_with_controls_in_a_real_vocabulary():
+    params = seeded(MORE_FILTERS, **all_controls(50_257, 500))
+    return request_of(normal(len(params), 50_257), *params, output={"max_kept": 99})
+
+
+@case(order=ORDERS)
+def whole_chain(order):
+    chain = {"top_n_sigma": 3, "top_k": 150, "top_p": 0.95, "min_p": 0.01, "typical_p": 0.8}
+    chain |= {"epsilon_cutoff": 0.004, "eta_cutoff": 0.02, "filter_order": order}
+    chain |= {"xtc_threshold": 0.04, "xtc_probability": 0.7}
+    settings = [{**chain, "temperature": t, "min_keep": k} for t in (0, 0.6, 2) for k in (0, 25)]
+    return crossed(normal(2, 2000, spread=1.5), settings, num_samples=2)
+
+
+@case(draw=DRAWS)
+def more_filters_on_special_rows(draw):
+    row = normal(1, 40)[0]
+    only = np.where(np.arange(40) == 17, -6e4, -INF)
+    rows = [row * 0, only, np.where(row > 0, row, -INF), np.round(row), row - 300, row * 40]
+    rows += [row * 0 - INF, np.where(row > 3, INF, row), np.where(row > 3, NAN, row)]
+    limits = [{"typical_p": 0}, {"epsilon_cutoff": 1}, {"eta_cutoff": 1}, {"top_n_sigma": 1e-9}]
+    limits += [{"top_n_sigma": -1}, {"top_k": 1, "min_keep": 2**32 - 1}]
+    return crossed(rows, [{**setting, "draw": draw} for setting in MORE_FILTERS + limits])
+
+
+@case(kind=KINDS)
+def scores(kind):
+    rows = normal(2, 3000)
+    rows[1] = np.where(rows[1] > -1, np.round(rows[1]), -INF)
+    settings = [{**setting, **all_controls(3000, 50)} for setting in FILTERS + MORE_FILTERS[:2]]
+    targets = [*np.argsort(-rows[0])[:5], -100, 3000, 2999, *np.argsort(-rows[1])[::400]]
+    output = {"logprobs": {"kind": kind, "target_ids": targets, "entropy": True}}
+    return crossed(rows, settings, output=output)
+
+
+@case(dtype=DTYPES)
+def scores_of_special_rows(dtype):
+    rows = [[2, 2, 2], [-INF, 5, -INF], [INF, 9, INF], [1, NAN, 0], [-INF] * 3, [0, -6e4, -90]]
+    output = {"logprobs": {"target_ids": [0, 1, -(2**31)] * len(rows), "entropy": True}}
+    return crossed(rows, [{"temperature": 0}] * 3, dtype=dtype, output=output)
+
+
+@case(draw=DRAWS, shape=named("chain", "tree"), entries=named("one", "each"))
+def drafts(draw, shape, entries):
+    """So few tokens are allowed that random drafts are often right, and often repeat a token."""
+    rng = np.random.default_rng(3)
+    sequences = []
+    for length in rng.integers(0, 9, 60):
+        tokens = rng.choice([0, 1, -1, 9], length, p=[0.47, 0.47, 0.03, 0.03])
+        parents = [rng.integers(-1, j) for j in range(length)] if shape == "tree" else []
+        sequences.append({"token_ids": tokens, "parents": parents})
+    outputs = sum(1 + len(draft["token_ids"]) for draft in sequences)
+    common = {"draw": draw, "allowed_token_ids": [0, 1], "output_token_ids": [1]}
+    common |= {"repetition_penalty": 1.2, "frequency_penalty": 0.2, "presence_penalty": 0.1}
+    params = [{**common, "seed": 5, "offset": 2**64 - 2, "stream": 2**32 - 20}]
+    if entries == "each":
+        params = seeded((FILTERS + MORE_FILTERS + FILTERS) * 3, **common)
+    output = logprobs(pb.LOGPROB_KIND_ADJUSTED, 2)
+    output["logprobs"] |= {"target_ids": rng.integers(0, 4, outputs), "entropy": True}
+    return request_of(normal(outputs, 9, spread=0.5), *params, drafts=sequences, output=output)
+
+
+@case(draw=DRAWS)
+def drafts_in_a_real_vocabulary(draw):
+    tokens = np.random.default_rng(4).integers(0, 50_257, (3, 5))
+    rows = normal(15, 50_257)
+    rows[np.arange(15), tokens.ravel()] = 16
+    params = seeded(FILTERS[::2], draw=draw, frequency_penalty=0.3, output_token_ids=tokens[0])
+    sequences = [{"token_ids": draft} for draft in tokens[:, :4]]
+    output = {"max_kept": 9}
+    return request_of(rows, *params, dtype=pb.DTYPE_BF16, drafts=sequences, output=output)
+
+
+@case(indices={"all_rows": [], "indices": [0, 1, 2, 0, 0, 1, 1, 0, 0, 0, 3, 0]})
+def drafts_with_masks_and_failed_rows(indices):
+    """A failure on the path ends it, and one off the path is not reported."""
+    first, broken, second = [9, -9, -9], [0, NAN, 0], [-9, 9, -9]
+    rows = [first, broken, second, first, first, broken, broken, first, first, first, second, first]
+    sequences = [{"token_ids": draft} for draft in ([0, 0], [0, 2], [-1, 0], [2, 1])]
+    mask = np.array([7] * 9 + [4, 7, 0], "<u4").tobytes()
+    return request_of(rows, {"seed": 2}, drafts=sequences, indices=indices, mask={"data": mask})
+
+
+@case()
+def longest_draft():
+    rows = np.tile([[5, 0], [0, 5]], (513, 1))[:1025]
+    params = {"seed": 1, "top_k": 1, "frequency_penalty": 0.5}
+    return request_of(rows, params, drafts=[{"token_ids": [0, 1] * 512}])

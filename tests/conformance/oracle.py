@@ -8,22 +8,13 @@ import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
 from tokendraw.v1 import sampler_pb2 as pb
 
+from tests.conformance import chain
+from tests.conformance.chain import SLACK
+from tests.conformance.philox import arrival_times, draw_words, random_words
+
 ROUNDING = 2e-6
-SLACK = 1 - 2.0**-20
 LOGPROB_ERROR = 1e-5
 LEAST_FLOAT32 = float(np.finfo(np.float32).min)
-
-
-def random_words(seed, offset, stream, sample):
-    """Philox4x32-10's first 64 bits. `stream` and `sample` may be arrays."""
-    parts = np.broadcast_arrays(offset % 2**32, offset >> 32, stream, sample)
-    counter = np.array(parts, np.uint64) % 2**32
-    for turn in range(10):
-        left, right = counter[0] * 0xD2511F53, counter[2] * 0xCD9E8D57
-        keys = (seed + turn * 0x9E3779B9) % 2**32, ((seed >> 32) + turn * 0xBB67AE85) % 2**32
-        mixed = (right >> 32) ^ counter[1] ^ keys[0], (left >> 32) ^ counter[3] ^ keys[1]
-        counter = np.array([mixed[0], right, mixed[1], left]) % 2**32
-    return counter[1] << 32 | counter[0]
 
 
 def rows_of(logits):
@@ -47,8 +38,9 @@ def _with_penalties(row, params):
     """In float32, as the contract demands."""
     row = row.copy()
     row[_ids(list(params.logit_bias))] += np.array(list(params.logit_bias.values()), np.float32)
-    counts = np.bincount(_ids(params.output_token_ids), minlength=len(row))
-    seen = np.union1d(_ids(params.prompt_token_ids), np.flatnonzero(counts))
+    prompt, output = _ids(params.prompt_token_ids), _ids(params.output_token_ids)
+    counts = np.bincount(output[(output >= 0) & (output < len(row))], minlength=len(row))
+    seen = np.union1d(prompt[(prompt >= 0) & (prompt < len(row))], np.flatnonzero(counts))
     penalty = np.float32(_optional(params, "repetition_penalty"))
     row[seen] = np.where(row[seen] > 0, row[seen] / penalty, row[seen] * penalty)
     row -= np.float32(params.frequency_penalty) * counts.astype(np.float32)
@@ -75,11 +67,10 @@ def _log_softmax(logits, temperature=1.0):
 class Output:
     """What the contract makes of one output of a request."""
 
-    def __init__(self, request, rows, index):
+    def __init__(self, request, rows, index, params):
         given = rows[request.indices[index] if request.indices else index]
-        one_each = len(request.params) > 1
-        self.params = params = request.params[index if one_each else 0]
-        self.stream = params.stream if one_each else (params.stream + index) % 2**32
+        self.index, self.params = index, params
+        self.counter = params.seed, params.offset, params.stream
         self.temperature = _optional(params, "temperature")
         mask = None
         if request.HasField("mask"):
@@ -109,6 +100,9 @@ class Output:
             return np.array([logits.argmax()])
         if logits.max() == np.inf:
             return np.flatnonzero(logits == np.inf)
+        if chain.is_used(params):
+            xtc_word = draw_words(*self.counter, 0)[2]
+            return chain.kept(logits, params, self.temperature, xtc_word, leeway)
         ranked = -np.sort(-logits[logits > -np.inf])
         greater = np.searchsorted(-ranked, -ranked, side="left")
         temperature = 1.0 if order == pb.FILTER_ORDER_TEMPERATURE_LAST else self.temperature
@@ -132,21 +126,31 @@ class Output:
         assert_array_equal(_ids(details.kept.token_ids), listed)
         assert_allclose(np.array(details.kept.probs), probs[listed], rtol=1e-5, atol=2.0**-39)
 
-        samples = np.arange(len(tokens))
-        draws = random_words(self.params.seed, self.params.offset, self.stream, samples) / 2.0**64
-        ends = np.cumsum(probs)[tokens]
         assert np.isin(tokens, kept).all()
-        assert (probs[tokens] >= 2.0**-41 * probs.max()).all()
-        assert ((ends - probs[tokens] - ROUNDING <= draws) & (draws <= ends + ROUNDING)).all()
+        if self.params.draw == pb.DRAW_RACE:
+            assert list(tokens) == [self._winner(kept, sample) for sample in range(len(tokens))]
+        else:
+            draws = random_words(*self.counter, np.arange(len(tokens))) / 2.0**64
+            ends = np.cumsum(probs)[tokens]
+            assert (probs[tokens] >= 2.0**-41 * probs.max()).all()
+            assert ((ends - probs[tokens] - ROUNDING <= draws) & (draws <= ends + ROUNDING)).all()
 
         if wanted.seed:
-            assert (details.seed, details.stream) == (self.params.seed, self.stream)
+            assert (details.seed, details.stream) == (self.params.seed, self.params.stream)
         assert details.HasField("logprobs") == wanted.HasField("logprobs")
         if wanted.HasField("logprobs"):
             self._check_logprobs(tokens, only_kept, details.logprobs, wanted.logprobs)
 
+    def _winner(self, kept, sample):
+        """Float64 rounding could decide a race only once in some 10^15."""
+        times = arrival_times(*self.counter, sample, kept)
+        scores = np.longdouble(self.logits[kept]) - np.longdouble(self.temperature) * np.log(times)
+        return kept[np.lexsort([kept, times, -scores.astype(np.float64)])[0]]
+
     def _check_cutoff(self, reported):
         fewest, most = self.kept(-ROUNDING), self.kept(ROUNDING)
+        # In a chain, what one filter spares can make a later one stricter.
+        fewest, most = sorted([fewest, most], key=len)
         assert len(fewest) <= reported.count <= len(most)
         kept = most[self.values[most] >= reported.cutoff]
         assert (len(kept), self.values[kept].min()) == (reported.count, reported.cutoff)
@@ -167,7 +171,17 @@ class Output:
 
         assert_scores(reported.sampled, tokens)
         assert_scores(reported.requested, _ids(wanted.token_ids))
-        assert list(reported.ranks) == [1 + (logits > logits[token]).sum() for token in tokens]
+        # A rank also counts the tokens that the filters dropped.
+        ranked = self.logits if wanted.kind == pb.LOGPROB_KIND_DRAWN else logits
+        assert list(reported.ranks) == [1 + (ranked > ranked[token]).sum() for token in tokens]
+        target = wanted.target_ids[self.index] if wanted.target_ids else -1
+        if 0 <= target < len(logits):
+            assert_scores([reported.target], [target])
+            assert reported.target_rank == 1 + (ranked > ranked[target]).sum()
+        else:
+            assert (reported.target, reported.target_rank) == (0, 0)
+        entropy = -(np.exp(exact) * exact)[np.isfinite(exact)].sum()
+        assert_allclose(reported.entropy, entropy * wanted.entropy, 0, LOGPROB_ERROR)
         likeliest = np.argsort(-logits, kind="stable")[: wanted.top_n]
         likeliest = likeliest[np.isfinite(exact[likeliest])]
         listed = _ids(reported.top_token_ids)
@@ -183,12 +197,38 @@ def check(request, response):
     count = len(request.indices) or len(rows)
     tokens = _ids(response.token_ids).reshape(count, request.num_samples or 1)
     assert len(response.details) == count
-    failures = []
-    for index in range(count):
-        output = Output(request, rows, index)
+    failures, on_path = [], np.zeros(count, bool)
+    for index, params in _path(request, tokens[:, 0]):
+        on_path[index] = True
+        output = Output(request, rows, index, params)
         if output.reason is None:
             output.check(tokens[index], response.details[index], request.output)
         else:
             failures.append((index, output.reason))
             assert (tokens[index] == -1).all()
     assert [(error.row, error.reason) for error in response.errors] == failures
+    for index in np.flatnonzero(~on_path):
+        details = response.details[index]
+        assert (tokens[index, 0], details.kept.count, details.logprobs.sampled) == (-1, 0, [])
+
+
+def _path(request, drawn):
+    """The outputs that have a draw, each with the parameters of the plain draw that it equals."""
+    root = 0
+    for sequence, draft in enumerate(request.drafts or [pb.Draft()] * len(drawn)):
+        params = pb.Params()
+        params.CopyFrom(request.params[sequence % len(request.params)])
+        if len(request.params) == 1:
+            params.stream = (params.stream + sequence) % 2**32
+        parents = draft.parents or range(-1, len(draft.token_ids) - 1)
+        edges = list(zip(parents, draft.token_ids, strict=True))
+        last = -1
+        while True:
+            yield root + last + 1, params
+            token = drawn[root + last + 1]
+            if token < 0 or (last, token) not in edges:
+                break
+            last = edges.index((last, token))
+            params.offset = (params.offset + 1) % 2**64
+            params.output_token_ids.append(token)
+        root += 1 + len(edges)

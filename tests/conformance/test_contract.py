@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from tokendraw.v1 import sampler_pb2 as pb
 
-from tests.conformance import oracle
+from tests.conformance import oracle, philox
 from tests.conformance.cases import CASES, normal
 from tests.conformance.transports import open_transport
 from tests.e2e.fixtures import each_backend_with
@@ -29,11 +29,11 @@ def kept_sets(response):
     return [(kept.count, kept.cutoff) if kept.count else None for kept in sets]
 
 
-@each_backend_with(["unary", "stream", "split", "shared_memory"])
+@each_backend_with(["unary", "stream", "split", "shared_memory", "in_process"])
 @pytest.mark.parametrize("name", CASES)
 def test_case(server, cpu, transport, name):
     request = copy_of(request_named(name))
-    request.output.seed &= transport != "split"
+    request.output.seed &= transport not in ("split", "in_process")
     expected = cpu.sample(request)
     with open_transport(transport, server) as sample:
         response = sample(request)
@@ -85,9 +85,9 @@ def test_fresh_seeds_differ_and_can_be_replayed(connection, entries):
 
 def test_the_oracle_has_the_published_philox():
     """Two of Random123's known answers."""
-    assert oracle.random_words(0, 0, 0, 0) == 0xE169C58D_6627E8D5
+    assert philox.random_words(0, 0, 0, 0) == 0xE169C58D_6627E8D5
     digits_of_pi = (0x299F31D0_A4093822, 0x85A308D3_243F6A88, 0x13198A2E, 0x03707344)
-    assert oracle.random_words(*digits_of_pi) == 0x94FDCCEB_D16CFE09
+    assert philox.random_words(*digits_of_pi) == 0x94FDCCEB_D16CFE09
 
 
 @pytest.mark.parametrize(
@@ -107,3 +107,34 @@ def test_the_oracle_rejects_the_answer_to_another_request(cpu, change):
     other.params[5].MergeFrom(pb.Params(**change))
     with pytest.raises(AssertionError):
         oracle.check(request, cpu.sample(other))
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("race-f32-1000", {"draw": pb.DRAW_CUMULATIVE}),
+        ("race-f32-1000", {"offset": 99}),
+        ("more_filters-f32-1000-race", {"typical_p": 0.45}),
+        ("more_filters-f32-1000-race", {"min_keep": 300}),
+        ("drafts-race-tree-one", {"frequency_penalty": 0.5}),
+    ],
+)
+def test_the_oracle_judges_revision_1(cpu, name, change):
+    other = copy_of(request_named(name))
+    for params in other.params:
+        params.MergeFrom(pb.Params(**change))
+    with pytest.raises(AssertionError):
+        oracle.check(request_named(name), cpu.sample(other))
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("drafts-")])
+def test_the_draft_cases_have_short_and_long_paths(cpu, name):
+    request = request_named(name)
+    roots = np.cumsum([0, *(1 + len(draft.token_ids) for draft in request.drafts[:-1])])
+    lengths = np.add.reduceat(np.array(cpu.sample(request).token_ids) >= 0, roots)
+    assert {1, 2, 3} <= set(lengths)
+
+
+@pytest.mark.parametrize(("asked", "answered"), [(0, 0), (1, 1), (2, 1)])
+def test_the_reply_has_the_revision_that_both_sides_know(cpu, asked, answered):
+    assert cpu.sample(request_of([1, 2], revision=asked)).revision == answered

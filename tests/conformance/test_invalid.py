@@ -14,8 +14,12 @@ from tests.e2e.work import Work
 ROWS = np.ones((2, 40))
 ID_LISTS = ("allowed_token_ids", "banned_token_ids")
 PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty")
+FRACTIONS = ("typical_p", "epsilon_cutoff", "eta_cutoff", "xtc_threshold", "xtc_probability")
 
 BAD_PARAMS = [
+    *((name, value) for name in FRACTIONS for value in (-0.5, 1.5, NAN)),
+    *(("top_n_sigma", value) for value in (NAN, INF)),
+    ("draw", 3),
     *((name, value) for name in ("temperature", "top_p", "min_p") for value in (-0.5, NAN, INF)),
     *((name, value) for name in PENALTIES for value in (NAN, INF, -INF)),
     ("top_p", 1.5),
@@ -65,6 +69,19 @@ def on_any_transport():
     yield request_of(ROWS, indices=[0] * 65_537), "indices is 65537"
     yield request_of(ROWS, output={"max_kept": 3}), "output.max_kept is 3"
     yield request_of(ROWS, output={"logprobs": {"kind": 5}}), "output.logprobs.kind is 5"
+    for parent in (-2, 0, 1):
+        drafts = [{"token_ids": [3], "parents": [parent]}]
+        yield request_of(ROWS, drafts=drafts), f"drafts[0].parents[0] is {parent}"
+    drafts = [{"token_ids": [3], "parents": [-1, 0]}]
+    yield request_of(ROWS, drafts=drafts), "drafts[0].parents is 2"
+    yield request_of(ROWS, drafts=[{"token_ids": [3, 4]}]), "outputs is 2"
+    yield request_of(ROWS, drafts=[{}]), "outputs is 2"
+    yield request_of(ROWS, {}, {}, drafts=[{"token_ids": [3]}]), "params is 2"
+    yield request_of(ROWS, drafts=[{"token_ids": [3]}], num_samples=2), "num_samples is 2"
+    yield request_of(ROWS, drafts=[{"token_ids": [3] * 1025}], indices=[0] * 1026), "is 1025"
+    for count in (1, 3):
+        output = {"logprobs": {"target_ids": [0] * count}}
+        yield request_of(ROWS, output=output), f"target_ids is {count}"
     yield shaped(dtype=pb.DTYPE_F64), "float64 would invent ties"
     yield shaped(dtype=pb.DTYPE_UNSPECIFIED), "logits.dtype is DTYPE_UNSPECIFIED"
     yield shaped(dtype=9), "logits.dtype is 9"

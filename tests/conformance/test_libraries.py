@@ -75,6 +75,58 @@ def test_kept_sets_agree_with_transformers(cpu, dtype):
     assert verdicts["equal"] >= 2 * len(logits)
 
 
+@pytest.mark.parametrize("min_keep", [1, 30])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"typical_p": 0.2},
+        {"typical_p": 0.9, "temperature": 0.7},
+        {"epsilon_cutoff": 0.003},
+        {"eta_cutoff": 0.002, "temperature": 1.3},
+        {"top_k": 5, "top_p": 0.5, "min_p": 0.2},
+        {"top_k": 200, "top_p": 0.95, "typical_p": 0.9, "epsilon_cutoff": 1e-3, "eta_cutoff": 0.02},
+    ],
+    ids="-".join,
+)
+def test_the_chain_keeps_what_transformers_warpers_keep(connection, setting, min_keep):
+    import torch
+    import transformers as hf
+
+    warpers = {
+        "top_k": hf.TopKLogitsWarper,
+        "top_p": hf.TopPLogitsWarper,
+        "min_p": hf.MinPLogitsWarper,
+        "typical_p": hf.TypicalLogitsWarper,
+        "epsilon_cutoff": hf.EpsilonLogitsWarper,
+        "eta_cutoff": hf.EtaLogitsWarper,
+    }
+    logits = gpt2_logits(8)
+    # In float64, so that their rounding does not move a cutoff.
+    scores = torch.from_numpy(logits).double() / setting.get("temperature", 1)
+    for name, warper in warpers.items():
+        if name in setting:
+            scores = warper(setting[name], min_tokens_to_keep=min_keep)(None, scores)
+    request = request_of(logits, {**setting, "min_keep": min_keep}, output={"kept": True})
+    for details, left in zip(connection.sample(request).details, scores.numpy(), strict=True):
+        assert details.kept.token_ids == np.flatnonzero(left > -np.inf).tolist()
+
+
+def test_the_race_survives_rounding_that_changes_the_cumulative_draw(connection):
+    logits = gpt2_logits() - gpt2_logits().mean(axis=1, keepdims=True)
+
+    def agreement(draw):
+        tokens = [
+            connection.sample(
+                request_of(logits, {"seed": 1, "draw": draw}, dtype=dtype, num_samples=20)
+            ).token_ids
+            for dtype in (pb.DTYPE_F32, pb.DTYPE_BF16)
+        ]
+        return np.equal(*tokens).mean()
+
+    assert agreement(pb.DRAW_RACE) > 0.97
+    assert agreement(pb.DRAW_CUMULATIVE) < 0.9
+
+
 def test_xgrammar_masks_constrain_the_draws(cpu):
     import torch
     import transformers

@@ -1,4 +1,4 @@
-"""Every way to a server, as a function from an inline request to its response."""
+"""Every way to a backend, as a function from an inline request to its response."""
 
 import contextlib
 from unittest import mock
@@ -10,7 +10,7 @@ from tokendraw.v1 import sampler_pb2 as pb
 from tests.conformance.oracle import rows_of
 from tests.e2e.buffers import BUFFERS
 from tests.e2e.wire import Connection
-from tests.python.support import lease_socket
+from tests.python.support import LIBRARY, lease_socket, on_host
 
 
 @contextlib.contextmanager
@@ -23,10 +23,28 @@ def open_transport(name, server):
         elif name == "split":
             client = tokendraw.Client(server.address, connections=3)
             with client, mock.patch("tokendraw._remote.encode.MIN_PART_BYTES", 1):
-                yield lambda request: _through_client(client, request)
+                yield lambda request: _through_python(client, request, np.asarray)
+        elif name == "in_process":
+            with _in_process(server) as (sampler, convert):
+                yield lambda request: _through_python(sampler, request, convert)
         else:
             with BUFFERS[name](lease_socket(server), 4 << 20) as buffer:
                 yield lambda request: _through_buffer(connection, buffer, request)
+
+
+@contextlib.contextmanager
+def _in_process(server):
+    """A sampler of the server's kind, and what moves logits to it."""
+    with tokendraw.Client(server.address) as client:
+        on_gpu = client.info().backend == "cuda"
+    if on_gpu:
+        import torch
+
+        with tokendraw.CudaSampler(LIBRARY) as sampler:
+            yield sampler, lambda rows: torch.from_numpy(rows).cuda()
+    else:
+        with tokendraw.CpuSampler(library=LIBRARY) as sampler:
+            yield sampler, np.asarray
 
 
 def _through_buffer(connection, buffer, request):
@@ -66,6 +84,11 @@ def _options(request):
         options["logprobs"] = _name(pb.LogprobKind, output.logprobs.kind)
         options["top_logprobs"] = min(output.logprobs.top_n, request.logits.vocab)
         options["logprob_token_ids"] = list(output.logprobs.token_ids)
+        options["target_ids"] = list(output.logprobs.target_ids) or None
+        options["entropy"] = output.logprobs.entropy
+    if request.drafts:
+        options["drafts"] = [list(draft.token_ids) for draft in request.drafts]
+        options["draft_parents"] = [list(draft.parents) for draft in request.drafts]
     return options | {
         "indices": list(request.indices) or None,
         "num_samples": request.num_samples or 1,
@@ -74,10 +97,11 @@ def _options(request):
     }
 
 
-def _through_client(client, request):
-    """The client reports no seeds for each output, so those are absent from the response."""
-    result = client.sample(rows_of(request.logits), check=False, **_options(request))
-    response = pb.SampleResponse(token_ids=result.token_ids.ravel().tolist())
+def _through_python(sampler, request, convert):
+    """Python reports no seeds for each output, so those are absent from the response."""
+    result = sampler.sample(convert(rows_of(request.logits)), check=False, **_options(request))
+    tokens = on_host(result.token_ids)
+    response = pb.SampleResponse(token_ids=tokens.ravel().tolist())
     for row, reason in result.errors.items():
         response.errors.add(row=row, reason=f"REASON_{reason.upper()}")
     scores = result.logprobs
@@ -88,11 +112,11 @@ def _through_client(client, request):
                 name: np.array(part).tolist() for name, part in vars(result.kept[row]).items()
             }
             details.kept.CopyFrom(pb.Kept(**fields))
-        if scores and row not in result.errors:
+        if scores and tokens[row, 0] >= 0:
             fields = {
                 name: part[row].tolist() for name, part in vars(scores).items() if part is not None
             }
-            listed = np.count_nonzero(scores.top_token_ids[row] >= 0)
+            listed = sum(token >= 0 for token in fields["top_token_ids"])
             del fields["top_token_ids"][listed:], fields["top"][listed:]
             details.logprobs.CopyFrom(pb.Logprobs(**fields))
     return response
