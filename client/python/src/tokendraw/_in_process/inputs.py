@@ -10,6 +10,7 @@ import numpy as np
 from tokendraw._core import host_values
 from tokendraw._core.drafts import check_outputs, read_drafts, read_parents
 from tokendraw._core.errors import CONVERSION_ERRORS, InvalidArgumentError
+from tokendraw._core.host_values import HISTORIES
 from tokendraw._core.logits import Array, dtype_name
 from tokendraw._core.parameters import PARAMETERS
 from tokendraw._core.settings import SETTINGS
@@ -18,6 +19,7 @@ from tokendraw._in_process.arrays import ARRAYS, Arrays
 _NUMBERS = frozenset(
     ["float16", "bfloat16", "float32", "float64", "int32", "uint32", "int64", "uint64"]
 )
+_IDS = ("int32", "int64")
 _WORD_ARRAYS = ("mask", "prompt_mask", "output_token_counts")
 # The binding does not read these dtypes, so they are widened where they lie.
 _NARROW_INTEGERS = frozenset(["bool", "int8", "uint8", "int16", "uint16"])
@@ -39,6 +41,9 @@ def input_columns(
                     columns[name] = _listed_parameter(name, value)
             elif value is None or name in SETTINGS:
                 continue
+            elif name in HISTORIES and arrays and dtype_name(value.dtype) in _IDS:
+                # What _ids() does, less its checks, for the list that an engine passes each step.
+                columns[name] = arrays.export_to(arrays.with_dense_rows(value), device)
             elif name == "logit_bias":
                 columns["logit_bias_ids"], columns["logit_bias_values"] = _biases(
                     value, device, vocab
@@ -69,7 +74,7 @@ def _listed_parameter(name: str, value: Any) -> Any:
 
 def _ids(array: Array, arrays: Arrays, device: int) -> Any:
     dtype = dtype_name(array.dtype)
-    if dtype not in ("int32", "int64"):
+    if dtype not in _IDS:
         if "int" not in dtype:
             raise TypeError(f"expected integers, not {dtype}")
         array = arrays.cast(array, "int64")
