@@ -206,6 +206,15 @@ def test_what_cannot_be_honoured_is_refused(client, tiny, arguments, message):
         generate(client, tiny, torch.tensor([[1]]), max_length=4, **arguments)
 
 
+def test_a_model_that_ignores_the_sampler_is_refused(cpu_sampler, tiny):
+    class Deaf:
+        def generate(self, inputs, **_):
+            return tiny.generate(inputs, max_length=4)
+
+    with pytest.raises(tokendraw.InvalidArgumentError, match="Deaf"):
+        generate(cpu_sampler, Deaf(), IDS)
+
+
 def test_arguments_that_need_the_tokenizer(cpu_sampler, gpt2, tokenizer, encode):
     arguments = dict(encode(["1, 2, 3"]), tokenizer=tokenizer, max_new_tokens=5, stop_strings=[","])
     assert tokenizer.decode(generate(cpu_sampler, gpt2, **arguments)[0]) == "1, 2, 3,"
@@ -354,6 +363,13 @@ def clips(*frames):
 def test_greedy_long_form_whisper_equals_its_own(cpu_sampler, whisper):
     arguments = dict(clips(25, 45, 70), temperature=0.0, logprob_threshold=-3.0)
     assert generate(cpu_sampler, whisper, **arguments).equal(whisper.generate(**arguments))
+
+
+def test_whisper_keeps_its_text_with_an_assistant(cpu_sampler, whisper):
+    features = clips(20)["input_features"][..., :20]
+    arguments = dict(input_features=features, seed=1, temperature=0.8, draw="race")
+    assisted = generate(cpu_sampler, whisper, assistant_model=copy.deepcopy(whisper), **arguments)
+    assert assisted.equal(generate(cpu_sampler, whisper, **arguments))
 
 
 def test_whisper_uses_no_random_number_twice_whatever_a_clips_neighbours(cpu_sampler, whisper):

@@ -58,6 +58,8 @@ def generate(
     pass_on_mode_arguments()
     decode = _Decoder(sampler, options, seed)
     output = model.generate(*args, custom_generate=decode, **kwargs)
+    if not decode.passes:
+        raise InvalidArgumentError(f"{type(model).__name__}.generate() chose its tokens itself")
     return (output, Draws(decode.seed, decode.passes)) if return_draws else output
 
 
