@@ -33,5 +33,5 @@ ldd "$@" | awk -v prefix="$CONDA_PREFIX/" 'index($3, prefix) == 1 && !seen[$1]++
     path=lib/${library##*/}
     [[ $bundle/$path -nt $CONDA_PREFIX/.complete ]] || place "$library" "$path"
   done
-install -m644 kernels/capi/tokendraw.h "$bundle/include"
+install -m644 kernels/capi/tokendraw{,_llama}.h "$bundle/include"
 "$CONDA_PREFIX/bin/python" -I bazel/notices.py "$bundle"

@@ -1,0 +1,22 @@
+// What ctypes cannot reach: the header's inline functions, and calls that pass structs by value.
+#include <tokendraw_llama.h>
+
+void default_params(tokendraw_llama_params* params) { *params = tokendraw_llama_default_params(0); }
+
+struct llama_sampler* init(const tokendraw_llama_params* params) {
+  return tokendraw_llama_init(params);
+}
+
+const char* last_error(const struct llama_sampler* sampler) {
+  return tokendraw_llama_error(sampler);
+}
+
+struct llama_sampler* new_chain(void) {
+  return llama_sampler_chain_init(llama_sampler_chain_default_params());
+}
+
+const struct llama_vocab* load_vocab(const char* path) {
+  struct llama_model_params params = llama_model_default_params();
+  params.vocab_only = true;
+  return llama_model_get_vocab(llama_model_load_from_file(path, params));
+}
