@@ -1,0 +1,20 @@
+"""Which releases of an engine, and which devices, a plug-in works with."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tokendraw._core.errors import InvalidArgumentError
+from tokendraw._in_process.samplers import CpuSampler, CudaSampler, InProcessSampler
+
+
+def require_release(engine: str, version: str, known: str) -> None:
+    """The plug-ins subclass private classes, which another release may use in another way."""
+    if version.split(".")[:2] != known.split("."):
+        raise ImportError(f"tokendraw works with {engine} {known}, not with {engine} {version}")
+
+
+def sampler_on(device: Any) -> InProcessSampler:
+    if device.type not in ("cpu", "cuda"):
+        raise InvalidArgumentError(f"tokendraw samples on an NVIDIA GPU or a CPU, not on {device}")
+    return CudaSampler() if device.type == "cuda" else CpuSampler()
