@@ -1,0 +1,5 @@
+"""A shorter name for tokendraw.engines.sglang."""
+
+from tokendraw.engines.sglang import register
+
+__all__ = ["register"]

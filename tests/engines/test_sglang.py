@@ -1,0 +1,146 @@
+"""SGLang's own sampler classes on the CPU, beside ours. Its server needs a GPU build."""
+
+import argparse
+import contextlib
+import subprocess
+import sys
+from shutil import copytree, ignore_patterns
+from types import SimpleNamespace
+
+import pytest
+import sglang
+import tokendraw
+import torch
+from sglang.srt.layers import sampler as stock
+from sglang.srt.layers.logits_processor import LogitsProcessorOutput
+from sglang.srt.plugins import load_plugins
+from sglang.srt.runtime_context import get_context, get_parallel
+from sglang.srt.sampling.sampling_batch_info import SamplingBatchInfo, SamplingFacts
+from sglang.srt.sampling.sampling_params import TOP_K_ALL
+from sglang.srt.server_args import ServerArgs
+
+from tests.support.server import ROOT
+
+LOGITS = torch.randn(4, 500, generator=torch.Generator().manual_seed(0)) * 2
+LOGITS[0, [7, 9, 11]] = 20  # a tie, in the greedy row
+POSITIONS = torch.tensor([3, 10, 20, 30])
+ROWS = dict(
+    temperatures=torch.tensor([[1.0], [0.7], [1.0], [1.5]]),
+    top_ks=torch.tensor([1, 10, TOP_K_ALL, 50], dtype=torch.int32),
+    top_ps=torch.tensor([1.0, 0.8, 0.9, 1.0]),
+    min_ps=torch.tensor([0.0, 0.0, 0.05, 0.1]),
+    sampling_seeds=torch.tensor([1, 2, -3, 4]),
+)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def installed(tmp_path_factory):
+    """SGLang finds the plug-in through the entry point of the installed package."""
+    folder = tmp_path_factory.mktemp("installed")
+    litter = ignore_patterns("build", "*.egg-info", "__pycache__")
+    source = copytree(ROOT / "client/python", folder / "source", ignore=litter)
+    install = ["pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--target"]
+    subprocess.run([sys.executable, "-m", *install, folder / "site", source], check=True)
+    sys.path.append(str(folder / "site"))
+    load_plugins()
+    sys.path.remove(str(folder / "site"))
+
+
+@contextlib.contextmanager
+def backend(name="tokendraw", **arguments):
+    with (
+        get_context().override_server_args(sampling_backend=name, **arguments),
+        get_parallel().override(tp_group=SimpleNamespace(device_group=None)),
+    ):
+        yield stock.create_sampler()
+
+
+def step(sampler, rows=slice(None), logits=LOGITS, positions=POSITIONS, **changes):
+    fields = {name: value[rows] for name, value in ROWS.items()} | changes
+    top_ks = fields["top_ks"].tolist()
+    facts = SamplingFacts.from_top_ks(min(top_ks), max(top_ks), need_top_p=True, need_min_p=True)
+    info = SamplingBatchInfo(vocab_size=500, device="cpu", facts=facts, **fields)
+    output = LogitsProcessorOutput(next_token_logits=logits[rows].clone())
+    count = len(top_ks)
+    tokens = sampler(output, info, True, [3] * count, [[1, 2]] * count, positions[rows])
+    return tokens.tolist(), output
+
+
+def test_the_command_line_offers_it():
+    parser = argparse.ArgumentParser()
+    ServerArgs.add_cli_args(parser)
+    arguments = parser.parse_args(["--model-path", "any", "--sampling-backend", "tokendraw"])
+    with backend(arguments.sampling_backend) as sampler:
+        assert type(sampler).__module__.startswith("tokendraw.")
+
+
+def test_seeded_tokens_are_the_contracts_alone_and_in_a_batch(cpu_sampler):
+    options = dict(top_k=ROWS["top_ks"], top_p=ROWS["top_ps"], min_p=ROWS["min_ps"], draw="race")
+    options |= dict(temperature=[0, 0.7, 1, 1.5], seed=ROWS["sampling_seeds"], filter_order="joint")
+    with backend() as sampler:
+        for positions in POSITIONS + torch.arange(20)[:, None]:
+            expected = cpu_sampler.sample(LOGITS, offset=positions, **options).token_ids.tolist()
+            assert step(sampler, positions=positions)[0] == expected and expected[0] == 7
+            alone = [step(sampler, [row], positions=positions)[0][0] for row in range(4)]
+            assert alone == expected
+
+
+def test_without_seeds_pytorchs_generator_decides():
+    def tokens():
+        return step(sampler, [3] * 20, sampling_seeds=None)[0]
+
+    with backend() as sampler:
+        torch.manual_seed(0)
+        first, second = tokens(), tokens()
+        torch.manual_seed(0)
+        assert tokens() == first != second and len(set(first)) > 3
+
+
+@pytest.mark.parametrize("original", [False, True])
+def test_log_probabilities_and_kept_sets_are_sglangs_own(monkeypatch, original):
+    monkeypatch.setattr(stock, "SGLANG_RETURN_ORIGINAL_LOGPROB", original)
+    asked = dict(
+        sampling_seeds=None,
+        sampling_mask_batch_indices=torch.tensor([1, 2, 3]),
+        sampling_support_logprobs_capture_indices=torch.arange(3),
+    )
+    with backend() as sampler:
+        tokens, ours = step(sampler, **asked)
+    with backend("pytorch") as sampler:
+        _, theirs = step(sampler, **asked)
+    for name in ("top_logprobs_val", "top_logprobs_idx", "token_ids_logprobs_val"):
+        both = (getattr(output, f"next_token_{name}") for output in (ours, theirs))
+        torch.testing.assert_close(*both)
+    scores = LOGITS if original else LOGITS / ROWS["temperatures"]
+    torch.testing.assert_close(ours.next_token_logprobs, scores.log_softmax(-1)[range(4), tokens])
+    ours, theirs = ours.sampling_mask_output, theirs.sampling_mask_output
+    assert ours.lengths.equal(theirs.lengths) and ours.statuses.equal(theirs.statuses)
+    for row, length in enumerate(ours.lengths):
+        assert ours.token_ids[row, :length].equal(theirs.token_ids[row, :length])
+        both = (mask.support_logprobs[row, :length] for mask in (ours, theirs))
+        torch.testing.assert_close(*both)
+
+
+def test_a_bad_row_is_logged_and_the_others_go_on(caplog):
+    bad = LOGITS.index_fill(0, torch.tensor(2), torch.nan)
+    with backend() as sampler:
+        expected, _ = step(sampler)
+        expected[2] = 0
+        assert step(sampler, logits=bad)[0] == expected
+        step(sampler)
+    assert caplog.text.count("1 rows got token 0") == 1
+
+
+@pytest.mark.parametrize(
+    "setting", [{"speculative_algorithm": "NGRAM"}, {"rl_on_policy_target": "fsdp"}]
+)
+def test_a_setting_that_chooses_tokens_itself_is_refused(setting):
+    flag = next(iter(setting)).replace("_", "-")
+    with pytest.raises(tokendraw.InvalidArgumentError, match=flag), backend(**setting):
+        pass
+
+
+def test_another_release_is_refused_by_name(monkeypatch):
+    monkeypatch.setattr(sglang, "__version__", "1.1.0")
+    with pytest.raises(ImportError, match=r"not with SGLang 1\.1\.0"), backend():
+        pass
