@@ -12,6 +12,7 @@
 #include "server/flags.h"
 #include "server/frontends/messages/dispatcher.h"
 #include "server/logging.h"
+#include "server/process.h"
 #include "spdlog/spdlog.h"
 #include "version.h"
 
@@ -36,8 +37,9 @@ sigset_t StopSignals() {
 // The main thread's part once the server runs: it watches over the others.
 class Supervisor {
  public:
-  Supervisor(const Dispatcher::Parts& parts, RpcServer& rpc, OpenCalls& calls)
-      : parts_(parts), rpc_(rpc), calls_(calls) {}
+  Supervisor(const Dispatcher::Parts& parts, RpcServer& rpc, OpenCalls& calls,
+             const Backend& backend)
+      : parts_(parts), rpc_(rpc), calls_(calls), backend_(backend) {}
 
   void SetReady(bool ready) {
     rpc_.SetReady(ready);
@@ -53,6 +55,12 @@ class Supervisor {
       if (const absl::Status health = parts_.engine.scheduler().CheckHealth(); !health.ok())
         Die(health);
       calls_.EndStalled();
+      trimmer_.Tick(parts_.engine.admission().pending().bytes > (8 << 20));
+      if (backend_.FellBack() && !std::exchange(fell_back_, true)) {
+        spdlog::warn(
+            "the GPU refused a launch of several blocks a row; small batches are now slower");
+        parts_.metrics.SetLaunchFallback();
+      }
       const auto shared = parts_.regions ? parts_.regions->usage() : RegionRegistry::Usage();
       parts_.metrics.SetUsage(parts_.engine.admission().pending().bytes, shared.buffers,
                               shared.host_bytes + shared.device_bytes);
@@ -70,6 +78,9 @@ class Supervisor {
   const Dispatcher::Parts& parts_;
   RpcServer& rpc_;
   OpenCalls& calls_;
+  const Backend& backend_;
+  MemoryTrimmer trimmer_;
+  bool fell_back_ = false;
 };
 
 // On another thread, so that a GPU that is stuck from the start ends the process too.
@@ -97,6 +108,16 @@ absl::Status Run(ServerOptions options, const WrapBackend& wrap) {
   Load& max_pending = options.engine.max_pending;
   if (max_pending.work == 0) max_pending.work = workers * traits.default_pending_work;
 
+  // Probes, scrapes and leases must find a descriptor however many callers connect.
+  const auto reserved = static_cast<int>(std::min<uint64_t>(
+      RpcServer::kMaxProbeConnections + 256 + 2 * options.shared_quota.buffers, INT32_MAX));
+  if (const int affordable = AffordableConnections(options.rpc.max_connections, reserved);
+      affordable < options.rpc.max_connections) {
+    spdlog::warn("the limit on open files leaves room for {} connections, below --max_connections",
+                 affordable);
+    options.rpc.max_connections = affordable;
+  }
+
   Metrics metrics(traits.name, workers, max_pending.bytes);
   if (!options.metrics_address.empty()) {
     TD_ASSIGN_OR_RETURN(const int port, metrics.Expose(options.metrics_address));
@@ -115,7 +136,7 @@ absl::Status Run(ServerOptions options, const WrapBackend& wrap) {
   }
   TD_ASSIGN_OR_RETURN(const auto rpc, RpcServer::Start(options.rpc, traits, dispatcher, calls));
 
-  Supervisor supervisor(parts, *rpc, calls);
+  Supervisor supervisor(parts, *rpc, calls, backend);
   spdlog::info("listening on {}", absl::StrJoin(rpc->addresses(), ", "));
   supervisor.SetReady(true);
   supervisor.Watch(absl::InfiniteDuration());

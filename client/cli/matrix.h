@@ -27,6 +27,7 @@ struct ReadOptions {
   std::string delimiter;
   std::optional<bool> header;
   std::optional<bool> index_column;
+  std::string column;
 };
 
 // Tells the format from the content.

@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "client/cli/matrix.h"
 #include "kernels/status.h"
 #include "nlohmann/json.hpp"
@@ -102,11 +103,20 @@ absl::Status Flatten(const json& value, std::span<const uint64_t> shape,
 }  // namespace
 
 absl::StatusOr<Matrix> ReadJson(std::string_view text, const ReadOptions& options) try {
-  TD_ASSIGN_OR_RETURN(const json document, Parse(QuoteBareWords(text)));
-  const json* array = &document;
-  if (document.is_object()) {
-    TD_ASSIGN_OR_RETURN(array, Choose(document, json::value_t::array, options.tensor));
+  // In JSON Lines, each line is a document that gives a row.
+  const std::string quoted = QuoteBareWords(text);
+  std::vector<std::string_view> documents =
+      absl::StrSplit(quoted, absl::ByAnyChar("\r\n"), absl::SkipWhitespace());
+  if (documents.size() < 2 || !json::accept(documents.front())) documents = {quoted};
+  json rows = json::array();
+  for (const std::string_view one : documents) {
+    TD_ASSIGN_OR_RETURN(json document, Parse(one));
+    TD_ASSIGN_OR_RETURN(
+        const json* row,
+        document.is_object() ? Choose(document, json::value_t::array, options.tensor) : &document);
+    rows.push_back(std::move(*const_cast<json*>(row)));
   }
+  const json* array = rows.size() == 1 ? &rows.front() : &rows;
   std::vector<uint64_t> shape;
   for (const json* level = array; level && level->is_array() && shape.size() < kMaxDimensions;) {
     shape.push_back(level->size());

@@ -1,10 +1,12 @@
 // A row a line, as people and spreadsheets save them.
 
 #include <algorithm>
+#include <ranges>
 #include <span>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -31,13 +33,14 @@ bool AllDigits(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, [](char c) { return absl::ascii_isdigit(c); });
 }
 
-absl::StatusOr<std::vector<Line>> ContentLines(std::string_view text) {
+absl::StatusOr<std::vector<Line>> ContentLines(std::string_view text, std::vector<Line>& comments) {
   std::vector<Line> lines;
   size_t number = 0;
   for (const std::string_view line : absl::StrSplit(text, '\n')) {
     ++number;
     const bool blank = line.find_first_not_of(" \t,;\"\x1A") == std::string_view::npos;
     const bool comment = line == "#" || line.starts_with("# ");
+    if (comment) comments.push_back({number, line});
     // CSV writers mark a missing value in a lone column so. Skipping it would shift the ids.
     if (line == R"("")")
       return Problem({number, line},
@@ -113,7 +116,12 @@ bool StandsForNumber(std::string_view word) {
   const bool date = std::ranges::count(word, '-') == 2 || std::ranges::count(word, '/') == 2;
   word.remove_prefix(std::min(word.find_first_not_of("+-.('"), word.size()));
   const bool fullwidth = word >= "\uFF10" && word < "\uFF1A";
-  return fullwidth || (!date && !word.empty() && absl::ascii_isdigit(word.front()));
+  const bool look_alike = std::ranges::any_of(word, absl::ascii_isdigit) &&
+                          word.find_first_not_of("0123456789.eOoIlSB+-") == word.npos;
+  const size_t point = word.rfind('.');
+  const bool decimal = point < 3 && AllDigits(word.substr(point + 1));
+  return fullwidth || decimal || (!date && look_alike) ||
+         (!date && !word.empty() && absl::ascii_isdigit(word.front()));
 }
 
 // Whether a line is words. Every delimiter counts, so that a row which uses another is not lost.
@@ -199,6 +207,28 @@ absl::StatusOr<bool> HasIndexColumn(const std::vector<Line>& lines,
                  "--index_column=yes or --index_column=no");
 }
 
+// A column of whole numbers beside floats may be token ids, ranks or counts.
+absl::Status CheckColumns(const std::vector<Line>& lines, const std::optional<Line>& header,
+                          bool indexed) {
+  const size_t width = lines.front().fields.size();
+  const auto whole = [&](size_t column) {
+    return std::ranges::all_of(lines, [&](const Line& line) {
+      return column < line.fields.size() && AllDigits(line.fields[column]);
+    });
+  };
+  // A wide table is a row a line, and a short bare one shows too little.
+  if (width > 8 || lines.size() + header.has_value() < 3) return absl::OkStatus();
+  const auto columns = std::views::iota(size_t{indexed}, width);
+  for (const size_t column : columns) {
+    if (column == 0 || !whole(column) || std::ranges::all_of(columns, whole)) continue;
+    const bool named = header && header->fields.size() == width;
+    return Problem(lines.front(), "column ", column + 1,
+                   named ? " " + Quoted(header->fields[column]) : "",
+                   " may hold ids or logits; choose the logits with --column=N or --column=all");
+  }
+  return absl::OkStatus();
+}
+
 // "1,5" on every line is a column of decimals or two of integers; "1,234" may be a thousand.
 absl::Status CheckCommas(const std::vector<Line>& lines, bool delimiter_given) {
   const auto one_or_two = [](const Line& line) {
@@ -248,17 +278,32 @@ std::string_view Remedy(const std::vector<Line>& lines, const Line& line, size_t
 absl::StatusOr<Matrix> ReadText(std::string_view text, const ReadOptions& options) {
   const std::string normal =
       absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}, {"\u00A0", " "}, {"\x1A", ""}});
-  TD_ASSIGN_OR_RETURN(std::vector<Line> lines, ContentLines(normal));
+  std::vector<Line> comments;
+  TD_ASSIGN_OR_RETURN(std::vector<Line> lines, ContentLines(normal, comments));
   TD_ASSIGN_OR_RETURN(const char delimiter, ChooseDelimiter(lines.back(), options.delimiter));
   for (Line& line : lines) line.fields = SplitFields(line.text, delimiter);
   TD_ASSIGN_OR_RETURN(const auto header, DropHeaders(lines, delimiter, options.header));
   TD_RETURN_IF_ERROR(CheckCommas(lines, !options.delimiter.empty()));
-  TD_ASSIGN_OR_RETURN(const bool indexed, HasIndexColumn(lines, header, options.index_column));
-
   const size_t width = lines.front().fields.size();
+  size_t only = 0;
+  if (!options.column.empty() && options.column != "all" &&
+      !(absl::SimpleAtoi(options.column, &only) && only >= 1 && only <= width)) {
+    return BadField("--column", Quoted(options.column), "from 1 to ", width, ", or all");
+  }
+  TD_ASSIGN_OR_RETURN(const bool indexed,
+                      only > 0 ? true : HasIndexColumn(lines, header, options.index_column));
+  if (options.column.empty()) TD_RETURN_IF_ERROR(CheckColumns(lines, header, indexed));
+  for (const Line& comment : comments) {
+    const Fields fields = SplitFields(comment.text, delimiter);
+    if (!indexed || fields.size() != width || !ParseField(fields[only > 0 ? only - 1 : width - 1]))
+      continue;
+    return Problem(comment, Quoted(comment.text),
+                   " may be a comment or a row; remove it, or quote its label");
+  }
   std::vector<float> values;
   for (const Line& line : lines) {
-    for (size_t i = indexed; i < line.fields.size(); ++i) {
+    for (size_t i = indexed && only == 0; i < line.fields.size(); ++i) {
+      if (only > 0 && i != only - 1) continue;
       const std::optional<float> value = ParseField(line.fields[i]);
       if (!value) {
         return Problem(line, "field ", i + 1, " is ", Quoted(line.fields[i]),

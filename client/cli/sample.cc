@@ -7,6 +7,7 @@
 #include <cstring>
 #include <iostream>
 #include <numeric>
+#include <ranges>
 
 #include "absl/flags/flag.h"
 #include "absl/strings/str_format.h"
@@ -14,17 +15,19 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/commands.h"
 #include "client/cli/matrix.h"
+#include "kernels/contract/adjust.h"
 #include "kernels/status.h"
 
 ABSL_FLAG(uint32_t, num_samples, 1, "Draws for each row.");
 ABSL_FLAG(bool, probabilities, false, "The rows are probabilities, not logits.");
-ABSL_FLAG(bool, explain, false, "Chart the kept set and its cutoff; with --json, list it.");
+ABSL_FLAG(bool, explain, false, "Chart the kept set and its bounds; with --json, list it.");
 ABSL_FLAG(std::string, tensor, "", "Which array of a safetensors or JSON file to read.");
 ABSL_FLAG(std::string, delimiter, "", "For text, if it is in doubt: \",\", \";\", tab or space.");
 ABSL_FLAG(std::optional<bool>, header, std::nullopt,
           "For text: yes if a first row with numbers is a header.");
 ABSL_FLAG(std::optional<bool>, index_column, std::nullopt,
           "For text: yes if the first column labels the rows.");
+ABSL_FLAG(std::string, column, "", "For text: the one column of logits, counted from 1; or all.");
 
 namespace tokendraw::cli {
 namespace {
@@ -51,7 +54,7 @@ absl::StatusOr<std::string> ReadAll(const std::string& path) {
 
 absl::StatusOr<Matrix> ReadInput(std::span<const std::string> arguments) {
   const ReadOptions options{GetFlag(FLAGS_tensor), GetFlag(FLAGS_delimiter), GetFlag(FLAGS_header),
-                            GetFlag(FLAGS_index_column)};
+                            GetFlag(FLAGS_index_column), GetFlag(FLAGS_column)};
   if (arguments.empty() && isatty(STDIN_FILENO)) {
     return absl::InvalidArgumentError("give logits as numbers, as a file, or on standard input");
   }
@@ -70,10 +73,16 @@ absl::StatusOr<Matrix> ReadInput(std::span<const std::string> arguments) {
   return Prefixed(absl::StrCat(first == "-" ? "standard input" : first, ": "), matrix.status());
 }
 
-void Chart(const v1::Kept& kept, std::span<const int32_t> drawn, uint32_t vocab) {
+void Chart(const v1::Kept& kept, std::span<const int32_t> drawn, const Row& row) {
   std::vector<int> order(kept.token_ids_size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](int i) { return kept.probs(i); });
+  float ceiling = kLowest;
+  for (const int32_t token : kept.token_ids()) ceiling = std::max(ceiling, ReadElement(row, token));
+  const auto above = std::ranges::count_if(std::views::iota(0, row.vocab), [&](int32_t token) {
+    return ReadElement(row, token) > ceiling;
+  });
+  if (above > 0) absl::PrintF("  ------- ceiling %g: %d above it dropped\n", ceiling, above);
   int hidden = 0;
   double hidden_mass = 0;
   for (size_t place = 0; place < order.size(); ++place) {
@@ -95,7 +104,8 @@ void Chart(const v1::Kept& kept, std::span<const int32_t> drawn, uint32_t vocab)
                  mark);
   }
   if (hidden > 0) absl::PrintF("%9s %7.3f%% in %d more\n", "...", 100 * hidden_mass, hidden);
-  absl::PrintF("  ------- cutoff %g: %d of %d tokens kept\n", kept.cutoff(), kept.count(), vocab);
+  absl::PrintF("  ------- cutoff %g: %d of %d tokens kept\n", kept.cutoff(), kept.count(),
+               row.vocab);
 }
 
 void Print(const v1::SampleResponse& response, const Matrix& matrix) {
@@ -108,7 +118,9 @@ void Print(const v1::SampleResponse& response, const Matrix& matrix) {
       const v1::Details& details = response.details(row);
       absl::PrintF("%srow %d (seed %d, stream %d)\n", row > 0 ? "\n" : "", row, details.seed(),
                    details.stream());
-      Chart(details.kept(), drawn, matrix.vocab);
+      const char* values = &matrix.data[row * (matrix.data.size() / matrix.rows)];
+      Chart(details.kept(), drawn,
+            {values, static_cast<int32_t>(matrix.vocab), static_cast<Dtype>(matrix.dtype)});
     }
   }
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <regex>
 
 #include "absl/random/random.h"
 #include "absl/strings/numbers.h"
@@ -48,6 +49,23 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Credentials(const Clie
   return grpc::experimental::TlsCredentials(options);
 }
 
+bool IsOnThisHost(const std::string& address) {
+  static const std::regex local(
+      R"(unix.*|((dns|ipv4|ipv6):/*)?(localhost|127(\.\d+){3}|\[::1\])(:\d+)?)", std::regex::icase);
+  return std::regex_match(address, local);
+}
+
+// For a message. It names the variable and not its value, which may hold a password.
+std::string Describe(const std::string& address) {
+  for (const char* variable : {"grpc_proxy", "https_proxy", "http_proxy"}) {
+    const char* value = std::getenv(variable);
+    if (!value || *value == '\0' || IsOnThisHost(address)) continue;
+    return absl::StrCat(address, " (through the proxy in $", variable,
+                        ", unless $no_proxy lists it): ");
+  }
+  return address + ": ";
+}
+
 grpc::ChannelArguments Arguments(const ClientOptions& options) {
   grpc::ChannelArguments arguments;
   arguments.SetServiceConfigJSON(kServiceConfig);
@@ -60,8 +78,11 @@ grpc::ChannelArguments Arguments(const ClientOptions& options) {
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
   // A peer that hangs must not hold on to the caller's logits for ever.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 6'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 3'000);
+  arguments.SetInt("grpc.http2.ping_timeout_ms", 3'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  if (IsOnThisHost(options.address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   if (!options.tls.server_name.empty()) arguments.SetSslTargetNameOverride(options.tls.server_name);
   return arguments;
 }
@@ -81,16 +102,26 @@ absl::StatusOr<std::unique_ptr<Channels>> Channels::Create(const ClientOptions& 
   for (int i = 0; i < options.connections; ++i) {
     const auto channel =
         grpc::CreateCustomChannel(options.address, credentials, Arguments(options));
-    self->connections_.push_back({channel, v1::Sampler::NewStub(channel)});
+    self->connections_.push_back(
+        std::make_shared<Connection>(channel, v1::Sampler::NewStub(channel)));
   }
   return self;
+}
+
+std::shared_ptr<const Connection> Channels::Take() const {
+  return *std::ranges::min_element(connections_, {},
+                                   [](const auto& one) { return one.use_count(); });
+}
+
+bool IsReady(const Connection& connection) {
+  return connection.channel->GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_READY;
 }
 
 void Channels::Await(const std::future<void>& returned) const {
   constexpr auto kMoment = std::chrono::milliseconds(1);
   for (size_t i = 0; returned.wait_for(kMoment) != std::future_status::ready; ++i) {
     // Only a waiting thread polls the sockets.
-    grpc::Channel& channel = *connections_[i % connections_.size()].channel;
+    grpc::Channel& channel = *connections_[i % connections_.size()]->channel;
     channel.WaitForStateChange(channel.GetState(false), std::chrono::system_clock::now() + kMoment);
   }
 }
@@ -113,43 +144,50 @@ absl::Duration Attempts::Pushback(const grpc::ClientContext& context) {
   return absl::Milliseconds(valid ? milliseconds : 0);
 }
 
-absl::Status Attempts::AwaitConnection(grpc::Channel& channel) {
+absl::Status Attempts::AwaitConnection(const Connection& connection) {
+  if (connection.process != getpid()) {
+    return absl::FailedPreconditionError(
+        "gRPC's connections do not survive a fork: create the client in the child");
+  }
+  grpc::Channel& channel = *connection.channel;
   for (auto state = channel.GetState(/*try_to_connect=*/true);
        state == GRPC_CHANNEL_IDLE || state == GRPC_CHANNEL_CONNECTING;
        state = channel.GetState(true)) {
     unreachable_since_ = std::min(unreachable_since_, absl::Now());
     const absl::Time give_up = std::min(deadline_, unreachable_since_ + options_->connect_timeout);
     if (!channel.WaitForStateChange(state, absl::ToChronoTime(give_up))) {
-      return absl::UnavailableError(absl::StrCat(options_->address, ": no answer to connecting"));
+      return absl::UnavailableError(Describe(options_->address) + "no answer to connecting");
     }
   }
   if (channel.GetState(false) == GRPC_CHANNEL_READY) unreachable_since_ = absl::InfiniteFuture();
   return absl::OkStatus();
 }
 
-absl::Status Attempts::Retry(const absl::Status& failure, grpc::Channel& channel,
-                             absl::Duration pushback) {
-  if (absl::IsDeadlineExceeded(failure))
-    return Prefixed(absl::StrCat(options_->address, ": "), failure);
+absl::Status Attempts::Plan(const absl::Status& failure, bool reached, absl::Duration pushback) {
+  if (absl::IsDeadlineExceeded(failure)) return Prefixed(Describe(options_->address), failure);
   // A server that stops cancels the calls that were on their way to it; this client never does.
   if (!absl::IsUnavailable(failure) && !absl::IsCancelled(failure)) return failure;
+  if (pushback < absl::ZeroDuration()) return failure;
 
   thread_local absl::BitGen random;
   const absl::Time now = absl::Now();
-  const bool connected = channel.GetState(/*try_to_connect=*/true) == GRPC_CHANNEL_READY;
-  unreachable_since_ = connected ? absl::InfiniteFuture() : std::min(unreachable_since_, now);
-  const absl::Time resume = now + pushback + backoff_ * absl::Uniform(random, 0.5, 1.0);
+  unreachable_since_ = reached ? absl::InfiniteFuture() : std::min(unreachable_since_, now);
+  resume_ = now + std::max(pushback * absl::Uniform(random, 1.0, 1.25),
+                           backoff_ * absl::Uniform(random, 0.5, 1.0));
   backoff_ = std::min(2 * backoff_, absl::Seconds(1));
-  if (resume >= deadline_ || now - unreachable_since_ >= options_->connect_timeout) {
-    return absl::UnavailableError(absl::StrCat(options_->address, ": ", failure.message()));
-  }
-  if (connected) {
-    absl::SleepFor(resume - now);
-  } else {
-    // Unlike a sleep, this polls the sockets, and ends as soon as a server is back.
-    channel.WaitForConnected(absl::ToChronoTime(resume));
-  }
-  return absl::OkStatus();
+  const bool unreachable = now - unreachable_since_ >= options_->connect_timeout;
+  if (!unreachable && resume_ < deadline_) return absl::OkStatus();
+  return {unreachable ? absl::StatusCode::kUnavailable : absl::StatusCode::kDeadlineExceeded,
+          absl::StrCat(Describe(options_->address), failure.message())};
+}
+
+void Attempts::AwaitDue(grpc::Channel* channel) {
+  const absl::Time resume = std::exchange(resume_, absl::InfinitePast());
+  if (!channel || unreachable_since_ == absl::InfiniteFuture())
+    return absl::SleepFor(resume - absl::Now());
+  // Unlike a sleep, this polls the sockets. It returns at once if gRPC has not noticed the loss
+  // yet.
+  if (resume > absl::Now()) channel->WaitForConnected(absl::ToChronoTime(resume));
 }
 
 }  // namespace tokendraw::internal

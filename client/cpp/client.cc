@@ -21,11 +21,12 @@ absl::Status Send(const Connection& connection, Attempts attempts, const v1::Sam
     return absl::ResourceExhaustedError(
         absl::StrCat("a request of ", bytes, " bytes is too large for gRPC"));
   }
-  return attempts.Run(*connection.channel, [&](grpc::ClientContext& context) {
+  TD_RETURN_IF_ERROR(attempts.Run(connection, [&](grpc::ClientContext& context) {
     // A small request is on its way before a refusal could stop it.
     if (bytes > 1024) context.AddMetadata("tokendraw-request-bytes", std::to_string(bytes));
     return connection.stub->Sample(&context, request, &response);
-  });
+  }));
+  return CheckRevision(request, response);
 }
 
 }  // namespace
@@ -50,14 +51,16 @@ absl::StatusOr<v1::SampleResponse> Client::Sample(const LogitsView& logits,
 absl::StatusOr<v1::SampleResponse> Client::Sample(v1::SampleRequest request) {
   // Not in the parameter, which may outlive the call and with it the caller's memory.
   v1::SampleRequest whole = std::move(request);
-  ChooseSeeds(whole);
+  Complete(whole);
   const Channels& channels = *channels_;
   const Attempts attempts(channels.options());
   const std::vector<Part> parts = Split(whole, channels.options().connections);
   if (!parts.empty()) {
     std::vector<v1::SampleResponse> responses(parts.size());
+    std::vector<std::shared_ptr<const Connection>> connections(parts.size());
+    for (auto& connection : connections) connection = channels.Take();
     const auto send = [&](size_t i) {
-      return Send(channels[i], attempts, parts[i].request, responses[i]);
+      return Send(*connections[i], attempts, parts[i].request, responses[i]);
     };
     std::vector<std::future<absl::Status>> others;
     for (size_t i = 1; i < parts.size(); ++i)
@@ -69,30 +72,30 @@ absl::StatusOr<v1::SampleResponse> Client::Sample(v1::SampleRequest request) {
     if (!absl::IsInvalidArgument(status) || !status.message().starts_with("params[")) return status;
   }
   v1::SampleResponse response;
-  TD_RETURN_IF_ERROR(Send(channels[0], attempts, whole, response));
+  TD_RETURN_IF_ERROR(Send(*channels.Take(), attempts, whole, response));
   return response;
 }
 
 absl::StatusOr<v1::GetInfoResponse> Client::GetInfo() {
-  const Connection& connection = (*channels_)[0];
+  const auto connection = channels_->Take();
   v1::GetInfoResponse info;
   TD_RETURN_IF_ERROR(
-      Attempts(channels_->options()).Run(*connection.channel, [&](grpc::ClientContext& context) {
-        return connection.stub->GetInfo(&context, {}, &info);
+      Attempts(channels_->options()).Run(*connection, [&](grpc::ClientContext& context) {
+        return connection->stub->GetInfo(&context, {}, &info);
       }));
   return info;
 }
 
 absl::Status Client::CheckHealth() {
   using grpc::health::v1::HealthCheckResponse;
-  const std::shared_ptr<grpc::Channel>& channel = (*channels_)[0].channel;
+  const auto connection = channels_->Take();
   Attempts attempts(channels_->options());
-  TD_RETURN_IF_ERROR(attempts.AwaitConnection(*channel));
+  TD_RETURN_IF_ERROR(attempts.AwaitConnection(*connection));
   grpc::ClientContext context;
   context.set_deadline(absl::ToChronoTime(attempts.deadline()));
   HealthCheckResponse response;
-  absl::Status status =
-      FromGrpc(grpc::health::v1::Health::NewStub(channel)->Check(&context, {}, &response));
+  absl::Status status = FromGrpc(
+      grpc::health::v1::Health::NewStub(connection->channel)->Check(&context, {}, &response));
   if (status.ok() && response.status() != HealthCheckResponse::SERVING) {
     status = absl::UnavailableError(HealthCheckResponse::ServingStatus_Name(response.status()));
   }

@@ -31,14 +31,21 @@ int64_t MaskRows(const v1::SampleRequest& request) {
   return request.mask().rows() == 0 ? Outputs(request) : request.mask().rows();
 }
 
+bool NeedsRevision1(const v1::Params& params) {
+  return params.draw() == v1::DRAW_RACE || params.top_n_sigma() > 0 ||
+         (params.has_typical_p() && params.typical_p() != 1) || params.epsilon_cutoff() != 0 ||
+         params.eta_cutoff() != 0 || params.xtc_probability() != 0 || params.min_keep() > 1;
+}
+
 bool WellShaped(const v1::SampleRequest& request) {
   const v1::Logits& logits = request.logits();
   const int64_t outputs = Outputs(request);
   const int64_t mask_rows = MaskRows(request);
+  const int targets = request.output().logprobs().target_ids_size();
   const auto is_row = [&](int64_t index) { return index >= 0 && index < logits.rows(); };
-  return logits.rows() > 0 && logits.vocab() > 0 && Stride(logits) >= logits.vocab() &&
-         logits.values().empty() && !logits.has_shared() &&
-         logits.data().size() >= Extent(logits, logits.rows()) &&
+  return request.drafts().empty() && (targets == 0 || targets == outputs) && logits.rows() > 0 &&
+         logits.vocab() > 0 && Stride(logits) >= logits.vocab() && logits.values().empty() &&
+         !logits.has_shared() && logits.data().size() >= Extent(logits, logits.rows()) &&
          logits.data().size() <=
              absl::uint128(logits.rows()) * Stride(logits) * ElementSize(logits.dtype()) &&
          (request.params_size() == 1 || request.params_size() == outputs) &&
@@ -85,6 +92,12 @@ Part PartOf(const v1::SampleRequest& whole, int64_t first_row, int64_t rows) {
                                       static_cast<size_t>(Extent(from, rows))));
   part.request.set_num_samples(whole.num_samples());
   *part.request.mutable_output() = whole.output();
+  part.request.set_revision(whole.revision());
+  if (const auto& targets = whole.output().logprobs().target_ids(); !targets.empty()) {
+    auto& own = *part.request.mutable_output()->mutable_logprobs()->mutable_target_ids();
+    own.Clear();
+    for (const int output : part.outputs) own.Add(targets[output]);
+  }
   CopyParams(whole, part);
   if (whole.has_mask()) CopyMask(whole, part);
   return part;
@@ -92,12 +105,23 @@ Part PartOf(const v1::SampleRequest& whole, int64_t first_row, int64_t rows) {
 
 }  // namespace
 
-void ChooseSeeds(v1::SampleRequest& request) {
+void Complete(v1::SampleRequest& request) {
   thread_local absl::BitGen random;
   if (request.params().empty()) request.add_params();
   for (v1::Params& params : *request.mutable_params()) {
     if (!params.has_seed()) params.set_seed(absl::Uniform<uint64_t>(random));
   }
+  const v1::LogprobOptions& logprobs = request.output().logprobs();
+  if (!request.drafts().empty() || !logprobs.target_ids().empty() || logprobs.entropy() ||
+      std::ranges::any_of(request.params(), NeedsRevision1)) {
+    request.set_revision(std::max(request.revision(), 1U));
+  }
+}
+
+absl::Status CheckRevision(const v1::SampleRequest& request, const v1::SampleResponse& response) {
+  if (response.revision() >= request.revision()) return absl::OkStatus();
+  return absl::UnimplementedError(
+      "the server is too old for the race, drafts, scores and the newer filters; upgrade it");
 }
 
 absl::StatusOr<size_t> DescribeLogits(const LogitsView& view, v1::Logits& logits) {
@@ -145,6 +169,7 @@ absl::StatusOr<v1::SampleResponse> Merge(const v1::SampleRequest& request,
   const auto outputs = static_cast<int>(Outputs(request));
   const bool detailed = !responses.front().details().empty();
   v1::SampleResponse merged;
+  if (responses.front().has_revision()) merged.set_revision(responses.front().revision());
   merged.mutable_token_ids()->Resize(outputs * samples, -1);
   for (int i = 0; detailed && i < outputs; ++i) merged.add_details();
   for (size_t i = 0; i < parts.size(); ++i) {

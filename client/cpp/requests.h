@@ -13,8 +13,11 @@
 
 namespace tokendraw::internal {
 
-// Gives every unseeded entry a fresh seed.
-void ChooseSeeds(v1::SampleRequest& request);
+// Gives every unseeded entry a fresh seed, and states the revision that the request needs.
+void Complete(v1::SampleRequest& request);
+
+// An older server ignores what it does not know, and would draw other tokens.
+absl::Status CheckRevision(const v1::SampleRequest& request, const v1::SampleResponse& response);
 
 // Everything but the rows' bytes, whose number it returns.
 absl::StatusOr<size_t> DescribeLogits(const LogitsView& view, v1::Logits& logits);
@@ -29,7 +32,8 @@ struct Part {
 };
 
 // At most `parts` runs of rows, each with the outputs that sample it. Empty if splitting does not
-// pay, or if the request is malformed, so that the server's message is about the whole.
+// pay, if there are drafts, or if the request is malformed, so that the server's message is about
+// the whole.
 std::vector<Part> Split(const v1::SampleRequest& request, int parts,
                         size_t min_part_bytes = 1 << 20);
 

@@ -1,12 +1,14 @@
 #include "client/cpp/shared_buffer.h"
 
-#include <poll.h>
+#include <pthread.h>
 #include <sys/mman.h>
 
-#include <array>
 #include <cstring>
+#include <mutex>
+#include <set>
 #include <utility>
 
+#include "client/cpp/lease.h"
 #include "client/cpp/requests.h"
 
 namespace tokendraw {
@@ -15,59 +17,53 @@ using namespace internal;
 
 namespace {
 
-constexpr int kLeaseTimeoutMs = 10'000;
+// Every buffer, for the child of a fork.
+struct Buffers {
+  std::mutex mutex;  // guards `all`, and is held across a fork
+  std::set<SharedBuffer*> all;
+};
 
-bool Readable(const Descriptor& socket, int timeout_ms) {
-  pollfd watched{.fd = socket.get(), .events = POLLIN};
-  int ready = 0;
-  do {
-    ready = poll(&watched, 1, timeout_ms);
-  } while (ready < 0 && errno == EINTR);
-  return ready > 0;
-}
-
-absl::StatusOr<v1::LeaseResponse> Ask(const Descriptor& socket, const v1::LeaseRequest& request,
-                                      Descriptor& memfd) {
-  const std::string question = request.SerializeAsString();
-  std::array<char, 4096> answer;
-  iovec content{answer.data(), answer.size()};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-  msghdr message{.msg_iov = &content,
-                 .msg_iovlen = 1,
-                 .msg_control = control.data(),
-                 .msg_controllen = control.size()};
-  const bool answered = send(socket.get(), question.data(), question.size(), MSG_NOSIGNAL) >= 0 &&
-                        Readable(socket, kLeaseTimeoutMs);
-  const ssize_t size = answered ? recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC) : 0;
-  if (size <= 0) {
-    return absl::UnavailableError("the server did not answer the request for a lease");
-  }
-  if (const cmsghdr* header = CMSG_FIRSTHDR(&message); header && header->cmsg_type == SCM_RIGHTS) {
-    int number = -1;
-    std::memcpy(&number, CMSG_DATA(header), sizeof(number));
-    memfd = Descriptor(number);
-  }
-  v1::LeaseResponse response;
-  if (!response.ParseFromArray(answer.data(), static_cast<int>(size))) {
-    return absl::InternalError("the server's answer is not a LeaseResponse");
-  }
-  if (!response.has_failure()) return response;
-  return absl::Status(static_cast<absl::StatusCode>(response.failure().code()),
-                      response.failure().message());
+Buffers& LiveBuffers() {
+  static auto* const buffers = new Buffers;
+  return *buffers;
 }
 
 }  // namespace
 
+// The child's writes must not reach the parent's logits, so it goes on with a private copy until
+// its first step leases a buffer of its own.
+void SharedBuffer::LeaveToParent() {
+  if (lease_) lease_->Disown();
+  pinned_ = false;
+  if (memfd_.valid())
+    (void)mmap(data_, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, memfd_.get(), 0);
+}
+
 SharedBuffer::SharedBuffer(std::string socket_path, v1::LeaseRequest request, void* base)
     : socket_path_(std::move(socket_path)),
       request_(std::move(request)),
-      data_(static_cast<std::byte*>(base)) {}
+      data_(static_cast<std::byte*>(base)) {
+  [[maybe_unused]] static const int watching =
+      pthread_atfork([] { LiveBuffers().mutex.lock(); }, [] { LiveBuffers().mutex.unlock(); },
+                     [] {
+                       for (SharedBuffer* buffer : LiveBuffers().all) buffer->LeaveToParent();
+                       LiveBuffers().mutex.unlock();
+                     });
+  const std::lock_guard lock(LiveBuffers().mutex);
+  LiveBuffers().all.insert(this);
+}
 
 void SharedBuffer::Unpin() {
   if (std::exchange(pinned_, false) && pinning_.unpin) pinning_.unpin({data_, size_});
 }
 
 SharedBuffer::~SharedBuffer() {
+  // CUDA forbids freeing memory that another process still has open.
+  if (lease_ && request_.has_cuda()) lease_->End(absl::Seconds(2));
+  {
+    const std::lock_guard lock(LiveBuffers().mutex);
+    LiveBuffers().all.erase(this);
+  }
   Unpin();
   if (data_ && !request_.has_cuda()) munmap(data_, size_);
 }
@@ -109,19 +105,15 @@ absl::Status SharedBuffer::Map(const Descriptor& memfd) {
 }
 
 absl::Status SharedBuffer::Renew() {
-  // The server sends nothing after its answer, so anything readable is the end of the lease.
-  if (lease_.valid() && !Readable(lease_, 0)) return absl::OkStatus();
-  TD_ASSIGN_OR_RETURN(const UnixAddress address, UnixAddress::Of(socket_path_));
-  absl::StatusOr<Descriptor> socket = address.Connect(SOCK_SEQPACKET);
-  if (!socket.ok()) return absl::UnavailableError(socket.status().message());
+  if (lease_ && !lease_->Ended()) return absl::OkStatus();
   Descriptor memfd;
-  TD_ASSIGN_OR_RETURN(const v1::LeaseResponse response, Ask(*socket, request_, memfd));
-  size_ = request_.has_cuda() ? response.bytes() : request_.host_bytes();
+  TD_ASSIGN_OR_RETURN(auto lease, Lease::Take(socket_path_, request_, memfd));
+  size_ = request_.has_cuda() ? lease->terms().bytes() : request_.host_bytes();
   if (!request_.has_cuda()) TD_RETURN_IF_ERROR(Map(memfd));
+  memfd_ = std::move(memfd);
   if (pinning_.pin) TD_RETURN_IF_ERROR(pinning_.pin({data_, size_}));
   pinned_ = true;
-  lease_ = *std::move(socket);
-  id_ = response.buffer_id();
+  lease_ = std::move(lease);
   return absl::OkStatus();
 }
 
@@ -131,7 +123,7 @@ absl::Status SharedBuffer::Describe(const LogitsView& view, v1::Logits& logits) 
   if (offset > size_ || bytes > size_ - offset) {
     return BadField("logits.data", "outside the shared buffer", "within its ", size_, " bytes");
   }
-  logits.mutable_shared()->set_buffer_id(id_);
+  logits.mutable_shared()->set_buffer_id(lease_->terms().buffer_id());
   logits.mutable_shared()->set_offset(offset);
   return absl::OkStatus();
 }

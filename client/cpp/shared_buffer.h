@@ -1,11 +1,13 @@
-// A buffer that a server on this host reads directly, so that a call carries only a reference.
+// A buffer that a server on this host reads directly, so that a step carries only a reference,
+// and travels on the lease's own connection instead of gRPC.
 //
 //   auto buffer = SharedBuffer::LeaseHost("/run/tokendraw/buffers.sock", bytes);
 //   decoder.WriteLogits((*buffer)->data());
 //   stream.Sample(**buffer, {.data = (*buffer)->data(), .dtype = ..., .vocab = ...}, request);
 //
-// Leave the logits alone until their reply has come. After a server restart the buffer is leased
-// again, at the same address and with the same contents. One thread at a time.
+// Leave the logits alone until their reply has come. After a server restart, or in the child of a
+// fork, the buffer is leased again, at the same address and with the same contents. One thread at a
+// time.
 #ifndef CLIENT_CPP_SHARED_BUFFER_H_
 #define CLIENT_CPP_SHARED_BUFFER_H_
 
@@ -21,6 +23,10 @@
 #include "tokendraw/v1/lease.pb.h"
 
 namespace tokendraw {
+
+namespace internal {
+class Lease;
+}
 
 class SharedBuffer {
  public:
@@ -55,6 +61,7 @@ class SharedBuffer {
   absl::Status Describe(const LogitsView& view, v1::Logits& logits) const;
   absl::Status Map(const Descriptor& memfd);
   void Unpin();
+  void LeaveToParent();
 
   const std::string socket_path_;
   const v1::LeaseRequest request_;
@@ -62,8 +69,8 @@ class SharedBuffer {
   size_t size_ = 0;
   Pinning pinning_;
   bool pinned_ = false;
-  Descriptor lease_;
-  std::string id_;
+  Descriptor memfd_;
+  std::shared_ptr<internal::Lease> lease_;
 };
 
 }  // namespace tokendraw

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/cpp/lease.h"
 #include "client/cpp/requests.h"
 #include "client/cpp/wire.h"
 
@@ -22,6 +23,7 @@ Stream::~Stream() {
 
 void Stream::Forget(Step id) {
   Pending& step = steps_.at(id);
+  if (step.lease) step.lease->End();
   // A reply shows that the logits have left.
   const std::future<void> returned =
       step.result && step.result->ok() ? std::future<void>() : std::move(step.returned);
@@ -53,7 +55,7 @@ Stream::Step Stream::Start(v1::SampleRequest request, SharedBuffer* buffer,
   const Step id = next_step_++;
   Pending& step =
       steps_.emplace(id, Pending{{}, buffer, Attempts(channels_.options())}).first->second;
-  ChooseSeeds(request);
+  Complete(request);
   step.message.set_id(id);
   *step.message.mutable_request() = std::move(request);
   if (!described.ok()) step.result = described;
@@ -68,46 +70,51 @@ absl::Status Stream::Prepare(Pending& step) {
   if (step.buffer) {
     TD_RETURN_IF_ERROR(step.buffer->Renew());
     step.message.mutable_request()->mutable_logits()->mutable_shared()->set_buffer_id(
-        step.buffer->id_);
+        step.buffer->lease_->terms().buffer_id());
   }
   const int64_t left_ms = absl::ToInt64Milliseconds(step.attempts.deadline() - absl::Now());
   step.message.set_timeout_ms(std::clamp<int64_t>(left_ms, 1, UINT32_MAX));
   return absl::OkStatus();
 }
 
+absl::Status Stream::SendOnWire(Pending& step) {
+  if (!connection_) connection_ = channels_.Take();
+  if (!wire_ || connection_->process != getpid()) {
+    TD_RETURN_IF_ERROR(step.attempts.AwaitConnection(*connection_));
+    wire_ = std::make_unique<Wire>(*connection_->stub);
+  }
+  wire_->Write(step.message);
+  return absl::OkStatus();
+}
+
 void Stream::SendUnsent() {
-  const Connection& connection = channels_[0];
   for (auto& [id, step] : steps_) {
-    while (!step.sent && !step.result) {
-      if (!wire_) {
-        if (absl::Status status = step.attempts.AwaitConnection(*connection.channel);
-            !status.ok()) {
-          step.result = std::move(status);
-          break;
-        }
-        wire_ = std::make_unique<Wire>(*connection.stub);
-      }
-      const absl::Status prepared = Prepare(step);
-      step.sent = prepared.ok();
-      step.sent ? wire_->Write(step.message) : RetryOrFail(step, prepared);
+    if (step.sent || step.result || !step.attempts.due()) continue;
+    absl::Status status = Prepare(step);
+    if (status.ok() && step.buffer && step.buffer->lease_->Takes(step.message.ByteSizeLong())) {
+      step.lease = step.buffer->lease_;
+      status = step.lease->Send(step.message);
+    } else if (status.ok()) {
+      if (absl::Status unsent = SendOnWire(step); !unsent.ok()) step.result = std::move(unsent);
     }
+    step.sent = true;
+    if (!status.ok()) RetryOrFail(step, status, false);
   }
 }
 
-void Stream::RetryOrFail(Pending& step, const absl::Status& failure, absl::Duration pushback) {
+void Stream::RetryOrFail(Pending& step, const absl::Status& failure, bool reached,
+                         absl::Duration pushback) {
   step.sent = false;
-  if (absl::Status final = step.attempts.Retry(failure, *channels_[0].channel, pushback);
-      !final.ok()) {
+  step.lease = nullptr;
+  if (absl::Status final = step.attempts.Plan(failure, reached, pushback); !final.ok())
     step.result = std::move(final);
-  }
 }
 
-void Stream::Accept(v1::SampleStreamResponse& reply) {
-  const auto found = steps_.find(reply.id());
-  if (found == steps_.end()) return;
-  Pending& step = found->second;
+void Stream::Accept(Pending& step, v1::SampleStreamResponse& reply) {
+  step.lease = nullptr;
   if (reply.has_response()) {
-    step.result = std::move(*reply.mutable_response());
+    const absl::Status understood = CheckRevision(step.message.request(), reply.response());
+    understood.ok() ? step.result = std::move(*reply.mutable_response()) : step.result = understood;
     return;
   }
   const v1::Failure& failure = reply.failure();
@@ -115,16 +122,42 @@ void Stream::Accept(v1::SampleStreamResponse& reply) {
   if (status.ok()) status = absl::InternalError("the server's reply is empty");
   // If the lease has ended too, the server was restarted. If not, it is another server's.
   if (step.buffer && absl::IsNotFound(status) &&
-      (!step.buffer->Renew().ok() ||
-       step.buffer->id_ != step.message.request().logits().shared().buffer_id())) {
+      (!step.buffer->Renew().ok() || step.buffer->lease_->terms().buffer_id() !=
+                                         step.message.request().logits().shared().buffer_id())) {
     status = absl::UnavailableError(status.message());
   }
-  RetryOrFail(step, status, absl::Milliseconds(failure.retry_after_ms()));
+  RetryOrFail(step, status, true, absl::Milliseconds(failure.retry_after_ms()));
 }
 
 void Stream::CloseWire() {
   wire_.reset();
-  for (auto& [id, step] : steps_) step.sent = false;
+  for (auto& [id, step] : steps_) step.sent = step.lease != nullptr;
+}
+
+void Stream::ReceiveFromLease(Pending& step) {
+  auto reply = step.lease->Receive(step.attempts.deadline(), kSpin);
+  reply.ok() ? Accept(step, *reply) : RetryOrFail(step, reply.status(), false);
+}
+
+void Stream::ReceiveFromWire(Pending& step) {
+  const bool small = step.message.ByteSizeLong() < kSmallStepBytes;
+  auto reply = wire_->Read(step.attempts.deadline(), small ? kSpin : absl::ZeroDuration());
+  if (reply.ok() && *reply) {
+    if (const auto found = steps_.find((*reply)->id()); found != steps_.end())
+      Accept(found->second, **reply);
+    return;
+  }
+  CloseWire();
+  const absl::Status failure =
+      reply.ok() ? absl::DeadlineExceededError("no reply in time") : reply.status();
+  // gRPC ends the whole stream over one message that is too large, which the largest must be.
+  const auto size = [](const auto& entry) {
+    return entry.second.result || entry.second.lease ? 0 : entry.second.message.ByteSizeLong();
+  };
+  RetryOrFail(absl::IsResourceExhausted(failure)
+                  ? std::ranges::max_element(steps_, {}, size)->second
+                  : step,
+              failure, IsReady(*connection_));
 }
 
 absl::StatusOr<v1::SampleResponse> Stream::Receive(Step id) {
@@ -132,26 +165,11 @@ absl::StatusOr<v1::SampleResponse> Stream::Receive(Step id) {
   if (found == steps_.end()) return BadField("step", id, "one that was sent and not yet received");
   Pending& step = found->second;
   while (!step.result) {
+    if (!step.sent)
+      step.attempts.AwaitDue(connection_ && !step.buffer ? connection_->channel.get() : nullptr);
     SendUnsent();
-    if (step.result) break;
-    auto reply =
-        wire_->Read(step.attempts.deadline(),
-                    step.message.ByteSizeLong() < kSmallStepBytes ? kSpin : absl::ZeroDuration());
-    if (reply.ok() && *reply) {
-      Accept(**reply);
-      continue;
-    }
-    CloseWire();
-    const absl::Status failure =
-        reply.ok() ? absl::DeadlineExceededError("no reply in time") : reply.status();
-    // gRPC ends the whole stream over one message that is too large, which the largest must be.
-    const auto size = [](const auto& entry) {
-      return entry.second.result ? 0 : entry.second.message.ByteSizeLong();
-    };
-    RetryOrFail(absl::IsResourceExhausted(failure)
-                    ? std::ranges::max_element(steps_, {}, size)->second
-                    : step,
-                failure);
+    if (step.result || !step.sent) continue;
+    step.lease ? ReceiveFromLease(step) : ReceiveFromWire(step);
   }
   auto result = *std::move(step.result);
   Forget(id);

@@ -53,21 +53,27 @@ class Stream {
     SharedBuffer* buffer;
     internal::Attempts attempts;
     bool sent = false;
+    std::shared_ptr<internal::Lease> lease;  // if it was sent on one
     std::future<void> returned;
     std::optional<absl::StatusOr<v1::SampleResponse>> result;
   };
 
   Step Start(v1::SampleRequest request, SharedBuffer* buffer, const absl::Status& described);
   void SendUnsent();
+  absl::Status SendOnWire(Pending& step);
+  void ReceiveFromLease(Pending& step);
+  void ReceiveFromWire(Pending& step);
   absl::Status Prepare(Pending& step);
-  void Accept(v1::SampleStreamResponse& reply);
-  void RetryOrFail(Pending& step, const absl::Status& failure, absl::Duration pushback = {});
+  void Accept(Pending& step, v1::SampleStreamResponse& reply);
+  void RetryOrFail(Pending& step, const absl::Status& failure, bool reached,
+                   absl::Duration pushback = {});
   void CloseWire();
   void Forget(Step id);
 
   const internal::Channels& channels_;
   std::map<Step, Pending> steps_;
   Step next_step_ = 1;
+  std::shared_ptr<const internal::Connection> connection_;  // from the first step that needs gRPC
   std::unique_ptr<internal::Wire> wire_;
 };
 

@@ -13,7 +13,7 @@
 
 #include <algorithm>
 
-#include "kernels/contract/task.h"
+#include "kernels/contract/plan.h"
 
 namespace tokendraw {
 
@@ -81,6 +81,7 @@ struct Batch {
   bool probabilities = false;
   bool adjusted = false;          // Staging sets this if there is a mask or a table
   bool may_race_at_once = false;  // and this, unless the host can rule out RacesAtOnce
+  bool lean = false;  // and this, for plain logits, one token each, and no filter of chain.h
   bool drafted = false;
   bool tidy = false;  // as in tidy.h
 
@@ -207,6 +208,13 @@ inline Params ParamsOf(const Batch& batch, int64_t output) {
   for (int i = 0; i < kNumParams; ++i) SetParam(params, i, ParamOf(batch, slot, i));
   ShiftOf(batch, position).Apply(params);
   return params;
+}
+
+// A parameter that has a column counts as on.
+inline bool MayBeChained(const Batch& batch) {
+  const auto given = [](const Column& column) { return !!column; };
+  return IsChained(batch.common) ||
+         std::any_of(batch.params + TD_PARAM_INDEX(top_n_sigma), batch.params + kNumParams, given);
 }
 
 TD_SHARED Reason RefusalOf(bool valid_indices, const Params& params, bool probabilities) {

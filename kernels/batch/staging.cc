@@ -188,6 +188,8 @@ Batch Staging::Stage(const Batch& batch, int64_t first, int64_t count) {
   for (int i = 0; i < kNumParams; ++i) {
     if (batch.params[i]) SetParam(simplest, i, GetParam({.draw = Draw::kRace}, i));
   }
+  staged.lean =
+      batch.wanted.TokensOnly() && !staged.adjusted && !batch.probabilities && !MayBeChained(batch);
   staged.may_race_at_once = batch.wanted.TokensOnly() && RacesAtOnce(simplest, batch.logits.width);
   const int64_t sequence = PositionOf(batch, first).sequence;
   const int64_t sequences = PositionOf(batch, first + count - 1).sequence + 1 - sequence;

@@ -47,6 +47,7 @@ absl::Status ValidateControls(const Controls& lists, int32_t vocab, bool probabi
     if (!lists[i] && lists[i].size > 0) return BadField(kControlNames[i], "NULL", "set");
   }
   const View& biased = lists.logit_bias_ids;
+  std::vector<bool> seen(biased.size > 1 ? vocab : 0);
   for (int32_t i = 0; i < biased.size; ++i) {
     const int64_t id = biased[i].Integer();
     if (biased.padded && id == -1) continue;
@@ -54,6 +55,8 @@ absl::Status ValidateControls(const Controls& lists, int32_t vocab, bool probabi
       return BadField("logit_bias", "set", "empty for probabilities; use banned_token_ids");
     }
     TD_RETURN_IF_ERROR(ValidateRange("logit_bias key", id, 0, vocab - 1));
+    if (!seen.empty() && seen[id]) return BadField("logit_bias key", id, "given only once");
+    if (!seen.empty()) seen[id] = true;
     const auto bias =
         static_cast<float>(lists.logit_bias_values ? lists.logit_bias_values[i].Real() : 0);
     if (bias < kInfinity) continue;
@@ -108,7 +111,8 @@ absl::Status ValidateWanted(const Batch& batch) {
   TD_RETURN_IF_ERROR(
       ValidateRange("the number of output.logprobs.token_ids", requested.width, 0, kMaxVocab));
   if (requested.place != Place::kHost) return absl::OkStatus();
-  return ValidateIds("output.logprobs.token_ids", requested[0], vocab, false);
+  return Prefixed("logprob_token_ids: ",
+                  ValidateIds("output.logprobs.token_ids", requested[0], vocab, false));
 }
 
 // A column that is narrower than its reader expects would be read or written out of bounds.

@@ -131,7 +131,7 @@ absl::Status DescribeColumns(std::span<const tokendraw_column> columns, Batch& b
     TD_RETURN_IF_ERROR(CheckType(given.name, batch, target, member.role, column));
     const int64_t entries = EntriesOf(batch, member.role);
     const bool may_share =
-        member.role <= Role::kControl || &target == &batch.mask || &target == &batch.draft_parents;
+        member.role == Role::kControl || &target == &batch.mask || &target == &batch.draft_parents;
     const bool shared = given.entries == 0 || (given.entries == 1 && entries > 1 && may_share);
     if (!shared && given.entries != entries) {
       return BadField(absl::StrCat("the number of entries of ", given.name), given.entries,

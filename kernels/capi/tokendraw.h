@@ -139,7 +139,7 @@ typedef struct tokendraw_column {
   const void* data;
   int32_t dtype;
   uint32_t flags;
-  int64_t entries;  // 0 for one entry that all share
+  int64_t entries;  // 0 for one entry that all share; for a list or a mask, 1 also
   int64_t width;    // the elements of an entry; 0 means 1
   int64_t stride;   // in bytes, from one entry to the next; 0 means that they follow one another
 } tokendraw_column;

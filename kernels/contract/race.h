@@ -34,7 +34,7 @@ struct Pace {
 
 class Race {
  public:
-  // Ten times the worst error of an estimated ln(time).
+  // An estimated ln(time) is within 2^-14 of the truth, so this covers the errors of several.
   static constexpr float kMargin = 0x1p-11F;
 
   struct Group {
@@ -58,26 +58,26 @@ class Race {
   // The rest only prunes, and need not give the same bits everywhere.
   TD_SHARED Group Estimate(int32_t group) const {
     const RandomWords bits = Bits(group, 0);
-    const auto fraction = [](uint32_t high, uint32_t low) {
-      return static_cast<float>(high) * 0x1p-32F +
-             static_cast<float>((low & ~0xFFFU) | 0x800) * 0x1p-64F;
-    };
-    // Near 1, a float of the uniform number would lose the digits that matter.
-    const float rest = fraction(~bits.word[1], ~bits.word[0]);
-    const float wait = rest < 0x1p-5F ? rest * (1 + rest * (0.5F + rest * (1.0F / 3 + rest / 4)))
-                                      : -RoughLog(fraction(bits.word[1], bits.word[0]));
-    return {RoughLog(wait * (1.0F / kRaceGroup)),
+    return {RoughLog(RoughWait(bits) * (1.0F / kRaceGroup)),
             group * kRaceGroup + static_cast<int32_t>(bits.word[2] % kRaceGroup)};
   }
 
-  TD_SHARED static Pace PaceOf(const Runner& runner) {
-    return {runner.value, RoughLog(static_cast<float>(runner.time))};
+  TD_SHARED Pace Estimate(int32_t id, float value) const {
+    const RandomWords group = Bits(id / kRaceGroup, 0);
+    const float later = RoughWait(Bits(id, 1));
+    const bool leads = (id ^ group.word[2]) % kRaceGroup == 0;
+    return {value, RoughLog(RoughWait(group) * (1.0F / kRaceGroup) + (leads ? 0 : later))};
   }
 
   TD_SHARED float RoughScore(const Pace& pace) const {
     if (pace.value == -kInfinity) return -kInfinity;
     const float logit = probabilities_ ? RoughLog(pace.value) : pace.value;
-    return logit - static_cast<float>(temperature_) * pace.log_time;
+    return std::fma(-rough_temperature_, pace.log_time, logit);
+  }
+
+  // Whether the best rough score is surely the winner's. Not if it is infinite or NaN.
+  TD_SHARED bool Decides(float best, float second) const {
+    return best - second > rough_temperature_ * (kMargin / 2) + std::fabs(best) * 0x1p-21F + kTiny;
   }
 
   TD_SHARED Pace Better(const Pace& one, const Pace& other) const {
@@ -91,16 +91,30 @@ class Race {
   TD_SHARED float Limit(const Pace& pace, float log_first) const {
     if (!(pace.value > -kInfinity && pace.value < kInfinity)) return std::fmax(pace.value, kLowest);
     const float lag = log_first - pace.log_time - 2 * kMargin;
-    const double value = pace.value;
-    double limit = value + temperature_ * lag - std::fabs(value) * 0x1p-48;
-    if (probabilities_) limit = value * std::exp(lag);
-    // Beyond this temperature scores can overflow, and then tie.
-    const float least = temperature_ < 1e100 ? LeastFloatFrom(limit) : kLowest;
+    // Rounding the result cannot pass over a float, and the temperature errs on the safe side.
+    const float temperature =
+        lag < 0 ? rough_temperature_ + kTiny : std::fmin(rough_temperature_, 1 / kTiny) - kTiny;
+    const float least = std::fmax(kLowest, probabilities_ ? pace.value * std::exp(lag)
+                                                          : std::fma(temperature, lag, pace.value));
     // Whatever arrives later needs a greater value. That prunes where a tiny T makes scores tie.
     return lag > 0 ? std::fmax(least, FromKey(ToKey(pace.value) + 1)) : least;
   }
 
  private:
+  static constexpr float kTiny = 1e-30F;  // more than a float loses near 0
+
+  TD_SHARED static float RoughWait(const RandomWords& bits) {
+    const auto fraction = [](uint32_t high, uint32_t low) {
+      return std::fma(static_cast<float>(high), 0x1p-32F,
+                      static_cast<float>((low & ~0xFFFU) | 0x800) * 0x1p-64F);
+    };
+    // Near 1, a float of the uniform number would lose the digits that matter.
+    const float rest = fraction(~bits.word[1], ~bits.word[0]);
+    const float series =
+        rest * std::fma(rest, std::fma(rest, std::fma(rest, 0.25F, 1.0F / 3), 0.5F), 1.0F);
+    return rest < 0x1p-5F ? series : -RoughLog(fraction(bits.word[1], bits.word[0]));
+  }
+
   TD_SHARED static float RoughLog(float value) {
 #ifdef __CUDA_ARCH__
     return __logf(value);
@@ -120,6 +134,7 @@ class Race {
   RandomWords words_;
   double temperature_;
   bool probabilities_;
+  float rough_temperature_ = static_cast<float>(temperature_);
 };
 
 }  // namespace tokendraw

@@ -25,9 +25,10 @@ int32_t RaceRunner::Run(const Chunked& row, float cutoff, const Race& race) {
     const int32_t end = highest(group) < limit ? 0 : std::min(vocab, (group + 1) * kRaceGroup);
     for (int32_t id = group * kRaceGroup; id < end; ++id) {
       if (row.values[id] < limit) continue;
-      const Runner runner = race.Run(id, row.values[id]);
-      if (!runner.Beats(best)) continue;
-      pace = race.Better(pace, Race::PaceOf(best = runner));
+      const Pace own = race.Estimate(id, row.values[id]);
+      if (race.Decides(race.RoughScore(pace), race.RoughScore(own))) continue;
+      if (const Runner runner = race.Run(id, own.value); runner.Beats(best)) best = runner;
+      pace = race.Better(pace, own);
       limit = std::max(cutoff, race.Limit(pace, log_firsts_[group]));
     }
   }

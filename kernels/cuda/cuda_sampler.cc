@@ -67,6 +67,7 @@ absl::StatusOr<std::unique_ptr<CudaSampler>> CudaSampler::Create(const tokendraw
   TD_RETURN_IF_ERROR(ValidateRange("max_outputs", options.max_outputs, 0, kMaxOutputs));
   TD_RETURN_IF_ERROR(
       ValidateRange("max_control_bytes", options.max_control_bytes, 0, int64_t{1} << 36));
+  TD_RETURN_IF_ERROR(cuda::CheckDriver());
   DeviceScope scope;
   TD_RETURN_IF_ERROR(scope.Enter(options.device));
   TD_ASSIGN_OR_RETURN(
@@ -76,8 +77,9 @@ absl::StatusOr<std::unique_ptr<CudaSampler>> CudaSampler::Create(const tokendraw
   CudaSampler& self = *owner;
   const Lock lock(self.mutex_);
   for (HostSlot& slot : self.slots_) {
-    TD_ASSIGN_OR_RETURN(slot.memory, cuda::AllocatePinned(slot.bytes = self.host_bytes_));
     TD_ASSIGN_OR_RETURN(slot.launch_ended, cuda::CreateEvent(cudaEventDisableTiming));
+    if (options.grow) continue;  // so that it can be created while a graph is being captured
+    TD_ASSIGN_OR_RETURN(slot.memory, cuda::AllocatePinned(slot.bytes = self.host_bytes_));
   }
   if (!options.no_workspace) {
     TD_ASSIGN_OR_RETURN(self.workspace_, cuda::AllocateDevice(self.WorkspaceBytes()));
@@ -104,8 +106,8 @@ absl::Status CudaSampler::StageAndLaunch(const Batch& batch, const Staging& meas
   HostSlot* slot = copied > 0 ? &slots_[next_slot_++ % slots_.size()] : nullptr;
   if (slot) TD_RETURN_IF_CUDA_ERROR(cudaEventSynchronize(slot->launch_ended.get()));
   if (slot && slot->bytes < copied) {
-    TD_ASSIGN_OR_RETURN(slot->memory, cuda::AllocatePinned(std::bit_ceil(copied)));
-    slot->bytes = std::bit_ceil(copied);
+    TD_ASSIGN_OR_RETURN(slot->memory, cuda::AllocatePinned(std::bit_ceil(copied + host_bytes_)));
+    slot->bytes = std::bit_ceil(copied + host_bytes_);
   }
   Staging staging(kStaging, {slot ? slot->memory.get() : nullptr, device, measured.bytes()});
   const Batch staged = staging.Stage(batch, 0, batch.outputs);

@@ -58,7 +58,9 @@ cudaLaunchConfig_t Configure(Form form, int64_t outputs, int team_size, bool ear
 
 // Asks beforehand, because a refused launch would spoil a graph that is being captured.
 int LargestCluster() {
-  (void)cudaFuncSetAttribute(SampleKernel(), cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+  for (const void* kernel : {SampleKernel(), LeanKernel()}) {
+    (void)cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+  }
   int size = kMaxTeamSize;
   for (; size > 1; size /= 2) {
     Attributes attributes{};
@@ -76,6 +78,18 @@ int LargestCluster() {
 
 }  // namespace
 
+absl::Status CheckDriver() {
+  static_assert(CUDART_VERSION / 1000 == 13, "name the driver that this CUDA needs");
+  int supported = 0;
+  if (cudaDriverGetVersion(&supported) != cudaSuccess || supported == 0) {
+    return absl::FailedPreconditionError("no NVIDIA driver is installed");
+  }
+  if (supported >= 13000) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("the NVIDIA driver supports CUDA ", supported / 1000, ".", supported % 1000 / 10,
+                   ", but CUDA 13 is needed: install driver 580 or later"));
+}
+
 absl::StatusOr<Launcher> Launcher::Create(int device, Form form) {
   TD_RETURN_IF_ERROR(ValidateRange("device", device, 0, kMaxDevices - 1));
   TD_RETURN_IF_ERROR(ValidateRange("form", static_cast<int>(form), 0, 3));
@@ -84,7 +98,10 @@ absl::StatusOr<Launcher> Launcher::Create(int device, Form form) {
   int blocks_each = 0;
   int clusters = 0;
   int cooperative = 0;
-  TD_RETURN_IF_CUDA_ERROR(cudaFuncGetAttributes(&kernel, SampleKernel()));
+  // This also loads them, which at a first launch would wait for the whole device.
+  for (const void* each : {TableKernel(), FinishKernel(), LeanKernel(), SampleKernel()}) {
+    TD_RETURN_IF_CUDA_ERROR(cudaFuncGetAttributes(&kernel, each));
+  }
   TD_RETURN_IF_CUDA_ERROR(
       cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
   TD_RETURN_IF_CUDA_ERROR(cudaDeviceGetAttribute(&clusters, cudaDevAttrClusterLaunch, device));
@@ -159,7 +176,9 @@ absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
   }
   const auto launch = [&](int team_size) {
     const bool cooperative = form_ == Form::kCooperative && team_size > 1;
-    return run(SampleKernel(cooperative), {team_size, cooperative ? scratch : nullptr});
+    const bool lean = !cooperative && std::ranges::all_of(job.batches, &Batch::lean);
+    return run(lean ? LeanKernel() : SampleKernel(cooperative),
+               {team_size, cooperative ? scratch : nullptr});
   };
   const int team_size = TeamSize(job);
   cudaError_t error = launch(team_size);

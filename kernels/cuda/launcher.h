@@ -25,6 +25,9 @@ struct Launchable {
   bool finishes = false;               // it is one whole batch, whose drafts are to be followed
 };
 
+// Says whether a driver is missing or too old, which CUDA's own error leaves open.
+absl::Status CheckDriver();
+
 // Thread-safe. Its device must be the current one.
 class Launcher {
  public:
@@ -41,6 +44,7 @@ class Launcher {
 
   // The form in use now.
   Form form() const;
+  bool FellBack() const { return form() != form_; }
   static void ForgetRefusalsForTest();
 
  private:

@@ -14,6 +14,7 @@
 #include "kernels/cuda/launcher.h"
 #include "kernels/reference/reference.h"
 #include "kernels/testing/gpu.h"
+#include "kernels/testing/race_row.h"
 #include "kernels/testing/scenario.h"
 
 namespace tokendraw::cuda {
@@ -55,6 +56,7 @@ class Bench {
     }
     CHECK_LE(std::max(input.size(), expected.size()), kBufferBytes);
     Copy(input_.get(), input.data(), input.size());
+    std::ranges::partition(batches, &Batch::lean);
     const OutputRef* outputs = staging.AppendOutputs(batches);
     CHECK_LE(staging.bytes(), kBufferBytes);
     Copy(staged_.get(), actual_.get(), staging.front_bytes());
@@ -93,13 +95,13 @@ class Bench {
     const Launcher& launcher = launchers_[static_cast<int>(shape.form)];
     const size_t step =
         launcher.form() == Form::kCooperative ? 64 / shape.team_size : batches.size();
-    for (size_t first = 0; first < batches.size(); first += step) {
-      // The first goes alone, because a lone batch takes another way into the kernel.
-      const auto some = batches.subspan(first, std::min(step, batches.size() - first));
-      CHECK_OK(launcher.Launch({some.first(1), nullptr, shape.team_size}, scratch_.get(),
-                               stream_.get()));
-      if (some.size() == 1) continue;
-      CHECK_OK(launcher.Launch({some.subspan(1), outputs + first + 1, shape.team_size},
+    // The first goes alone, because a lone batch takes another way into the kernel. The lean ones,
+    // which come first, go apart from the others, because they have a kernel of their own.
+    for (size_t first = 0, count = 1; first < batches.size(); first += count) {
+      const auto rest = batches.subspan(first);
+      const auto other = std::ranges::find(rest, !rest[0].lean, &Batch::lean);
+      count = first == 0 ? 1 : std::min<size_t>(step, other - rest.begin());
+      CHECK_OK(launcher.Launch({rest.first(count), outputs + first, shape.team_size},
                                scratch_.get(), stream_.get()));
     }
     CHECK(shape.team_size == 1 || launcher.form() != Form::kOneBlock) << "the launch was refused";
@@ -154,6 +156,31 @@ TEST(Sweep, SmallVocabularies) { Sweep(0, 1'000'000, 1, 4096); }
 TEST(Sweep, MiddleVocabularies) { Sweep(10'000'000, 10'000, 4096, 300'000); }
 TEST(Sweep, Vocabulary128256) { Sweep(20'000'000, 20'000, 128'256, 128'256); }
 TEST(Sweep, LargestVocabulary) { Sweep(30'000'000, 500, kMaxVocab, kMaxVocab); }
+
+TEST(Race, AMillionDrawsEqualTheDefinitionInEveryLaunchShape) {
+  TD_NEED_GPU();
+  const testing::RaceRow row;
+  std::vector<int32_t> expected(1 << 20);
+  for (uint32_t i = 0; i < expected.size(); ++i) expected[i] = row.Winner(i, 0);
+  const testing::DeviceArray logits(row.values);
+  for (const LaunchShape& shape : Shapes()) {
+    const Launcher launcher = Launcher::Create(0, shape.form).value();
+    const testing::DeviceArray<std::byte> scratch(launcher.ScratchBytes());
+    const testing::DeviceArray tokens(std::vector<int32_t>(expected.size(), -2));
+    const Batch batch{
+        .logits = {logits.get(), 0, 300, Dtype::kF32, Place::kDevice},
+        .rows = 1,
+        .common = testing::RaceRow::kParams,
+        .results = {.tokens = Column::Dense(tokens.get(), Dtype::kI32, Place::kDevice)}};
+    const int64_t step = launcher.form() == Form::kCooperative ? 128 / shape.team_size : 1 << 16;
+    for (int64_t first = 0; first < std::ssize(expected); first += step) {
+      const Batch piece = Staging({.gpu = true}).Stage(batch, first, step);
+      CHECK_OK(launcher.Launch({{&piece, 1}, nullptr, shape.team_size}, scratch.get(), nullptr));
+    }
+    EXPECT_TRUE(tokens.Read() == expected)
+        << "form " << static_cast<int>(shape.form) << " x" << shape.team_size;
+  }
+}
 
 }  // namespace
 }  // namespace tokendraw::cuda

@@ -21,6 +21,7 @@ struct Work {
 
 // Every kernel takes (Teams, Work), and runs outputs * teams.size blocks of kThreads.
 const void* SampleKernel(bool cooperative = false);
+const void* LeanKernel();
 
 // Runs first if a batch has tables.
 const void* TableKernel();

@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "kernels/contract/arithmetic.h"
+#include "kernels/contract/race.h"
 
 namespace tokendraw::testing {
 namespace {
@@ -184,6 +184,23 @@ void Scenario::ChooseResults(Random& random) {
   }
 }
 
+// Moves one token's score next to the winner's, at any distance from far inside the race's margins
+// to outside them. Half the time it leads its group, so that it also sits on the group's limit.
+void Scenario::BuildNearTie(Random& random, std::vector<float>& values) const {
+  const Race race(WordsOf(params_, 0), params_.temperature, batch_.probabilities);
+  Runner best;
+  for (int32_t id = 0; id < vocab_; ++id) {
+    if (!(values[id] > (batch_.probabilities ? 0 : -kInfinity))) continue;
+    if (const Runner runner = race.Run(id, values[id]); runner.Beats(best)) best = runner;
+  }
+  auto rival = static_cast<int32_t>(random() % vocab_);
+  if (OneIn(random, 2)) rival = std::min(race.Estimate(rival / kRaceGroup).leader, vocab_ - 1);
+  const double gap = OneOf(random, {-1, 1}) * std::exp2(Uniform(random, -26, -8));
+  const double logit = best.score + params_.temperature * (Log(race.Run(rival, 1).time) + gap);
+  if (std::abs(logit) < 80)
+    values[rival] = static_cast<float>(batch_.probabilities ? std::exp(logit) : logit);
+}
+
 void Scenario::ChooseRow(Random& random) {
   kind_ = OneIn(random, 5) ? RowKind::kPeaked : static_cast<RowKind>(random() % kRowKinds);
   std::vector<float> values = MakeRow(kind_, vocab_, random);
@@ -192,6 +209,8 @@ void Scenario::ChooseRow(Random& random) {
     for (float& value : values) value = std::exp(std::min(value, 40.0F) - shift);
     if (OneIn(random, 20)) values[random() % vocab_] = OneOf(random, {-0.5F, kInfinity});
   }
+  if (params_.draw == Draw::kRace && batch_.logits.dtype == Dtype::kF32 && OneIn(random, 2))
+    BuildNearTie(random, values);
   const size_t element = ElementBytes(batch_.logits.dtype);
   std::vector<std::byte> stored(values.size() * element);
   Store(values, batch_.logits.dtype, stored.data());

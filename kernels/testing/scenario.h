@@ -55,6 +55,7 @@ class Scenario {
   void ChooseMask(Random& random);
   void ChooseResults(Random& random);
   void ChooseRow(Random& random);
+  void BuildNearTie(Random& random, std::vector<float>& values) const;
 
   const uint64_t seed_;
   const int vocab_;

@@ -100,6 +100,7 @@ class CudaBackend final : public Backend {
                 .gpu = true} {}
 
   const Traits& traits() const override { return traits_; }
+  bool FellBack() const override { return launcher_.FellBack(); }
 
   absl::StatusOr<std::unique_ptr<Lane>> CreateLane(size_t slot_bytes) override {
     auto lane = std::make_unique<CudaLane>(device_, launcher_, slot_bytes);
@@ -116,10 +117,7 @@ class CudaBackend final : public Backend {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Backend>> CreateCudaBackend(int device, cuda::Form form) {
-  int driver = 0;
-  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
-    return absl::FailedPreconditionError("no NVIDIA driver is installed");
-  }
+  TD_RETURN_IF_ERROR(cuda::CheckDriver());
   TD_RETURN_IF_CUDA_ERROR(cudaSetDevice(device));
   cudaDeviceProp properties{};
   TD_RETURN_IF_CUDA_ERROR(cudaGetDeviceProperties(&properties, device));

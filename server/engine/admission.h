@@ -18,7 +18,7 @@ struct Load {
   uint64_t work = 0;
 };
 
-enum class Refusal { kCalls, kBytes, kWork, kDraining };
+enum class Refusal { kCalls, kBytes, kWork, kDraining, kDeadline, kSlowUpload };
 
 class Admission {
  public:

@@ -53,6 +53,8 @@ class Backend {
 
   virtual ~Backend() = default;
   virtual const Traits& traits() const = 0;
+  // Whether the GPU has refused its launch form, so that a row now gets a single block.
+  virtual bool FellBack() const { return false; }
   virtual absl::StatusOr<std::unique_ptr<Lane>> CreateLane(size_t slot_bytes) = 0;
 };
 

@@ -1,7 +1,5 @@
 #include "server/engine/cost.h"
 
-#include "kernels/contract/plan.h"
-
 namespace tokendraw {
 namespace {
 
@@ -14,17 +12,19 @@ uint64_t FixedResultBytes(const Batch& batch) {
 
 }  // namespace
 
+bool MayRace(const Batch& batch) {
+  return batch.common.draw == Draw::kRace || batch.params[TD_PARAM_INDEX(draw)];
+}
+
 uint64_t WorkPerOutput(const Batch& batch) {
   constexpr uint64_t kPerOutput = 2048;
   constexpr uint64_t kPerSample = 512;
   constexpr uint64_t kPerListedId = 8;  // each is a random access
   const Wanted& wanted = batch.wanted;
   const uint64_t samples = wanted.num_samples;
-  // A parameter that differs between outputs counts as on.
-  bool chained = IsChained(batch.common);
-  for (int i = TD_PARAM_INDEX(top_n_sigma); i < kNumParams; ++i) chained |= !!batch.params[i];
-  const bool race = batch.common.draw == Draw::kRace || batch.params[TD_PARAM_INDEX(draw)];
-  uint64_t passes = 1 + wanted.kept + wanted.entropy + (chained ? 4 : 0) + (race ? samples - 1 : 0);
+  const bool chained = MayBeChained(batch);
+  uint64_t passes =
+      1 + wanted.kept + wanted.entropy + (chained ? 4 : 0) + (MayRace(batch) ? samples - 1 : 0);
   // Each sample's rank reads the row again, which is cheaper than weighing it.
   if (wanted.logprobs()) passes += 1 + samples / 4;
   uint64_t ids = batch.drafts.width;

@@ -15,8 +15,12 @@ absl::Status Engine::Refuse(Refusal refusal) {
   static constexpr const char* kMessages[] = {
       "the server is overloaded (--max_calls); retry",
       "the server is overloaded (--max_pending_bytes); retry",
-      "the server is overloaded (--max_pending_work); retry", "the server is shutting down; retry"};
+      "the server is overloaded (--max_pending_work); retry",
+      "the server is shutting down; retry",
+      "the server is overloaded, and could not finish the call before its deadline; retry",
+      "the server is overloaded, and the request is arriving too slowly; retry"};
   observer_.OnRefusal(refusal);
+  if (refusal <= Refusal::kWork) last_full_ = Clock::now();
   return absl::UnavailableError(kMessages[static_cast<int>(refusal)]);
 }
 
@@ -25,7 +29,8 @@ absl::Status Engine::Admit(Admission::Ticket& ticket, Load load) {
   return refusal ? Refuse(*refusal) : absl::OkStatus();
 }
 
-absl::StatusOr<uint64_t> Engine::Accept(const Batch& batch, Admission::Ticket& ticket) {
+absl::StatusOr<uint64_t> Engine::Accept(const Batch& batch, const Caller& caller,
+                                        Admission::Ticket& ticket) {
   TD_RETURN_IF_ERROR(Validate(batch, kMaxOutputs));
   const uint64_t fixed_bytes = FixedReplyBytes(batch);
   if (fixed_bytes > options_.max_reply_bytes) {
@@ -33,6 +38,15 @@ absl::StatusOr<uint64_t> Engine::Accept(const Batch& batch, Admission::Ticket& t
         absl::StrCat("the reply could take ", fixed_bytes, " bytes, but max_reply_bytes is ",
                      options_.max_reply_bytes, "; lower num_samples or top_n, or send fewer rows"));
   }
+  // One output is never cut, so it must not keep a worker for long.
+  if (const int64_t most = kMaxRaceLogits / batch.logits.width;
+      MayRace(batch) && batch.wanted.num_samples > most) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("a race over this vocabulary takes at most ", most,
+                     " samples; repeat the row with `indices` for more"));
+  }
+  if (!scheduler_->CanFinish(batch.outputs * WorkPerOutput(batch), caller.deadline))
+    return Refuse(Refusal::kDeadline);
   const uint64_t kept_room = options_.max_reply_bytes - fixed_bytes;
   const auto kept_bytes = std::min<uint64_t>(kept_room, 8 * batch.outputs * batch.wanted.max_kept);
   TD_RETURN_IF_ERROR(Admit(ticket, {ticket.held().bytes + fixed_bytes + kept_bytes,
@@ -42,7 +56,7 @@ absl::StatusOr<uint64_t> Engine::Accept(const Batch& batch, Admission::Ticket& t
 
 void Engine::Submit(const Batch& batch, Caller caller, Admission::Ticket& ticket,
                     const std::shared_ptr<Receiver>& receiver) {
-  const absl::StatusOr<uint64_t> kept_room = Accept(batch, ticket);
+  const absl::StatusOr<uint64_t> kept_room = Accept(batch, caller, ticket);
   if (!kept_room.ok()) return receiver->Finish(kept_room.status());
   receiver->Begin();
   write_waiter_.SubmitWhenWritten(

@@ -18,6 +18,7 @@ namespace tokendraw {
 class Engine {
  public:
   static constexpr int64_t kMaxOutputs = 1 << 16;
+  static constexpr int64_t kMaxRaceLogits = 1 << 29;  // samples times the vocabulary
 
   struct Options {
     Scheduler::Options scheduler;
@@ -39,6 +40,9 @@ class Engine {
   absl::Status Admit(Admission::Ticket& ticket, Load load);
   absl::Status Refuse(Refusal refusal);
 
+  // Whether a caller has just been refused for want of room.
+  bool Contended() const { return last_full_.load() > Clock::now() - std::chrono::seconds(2); }
+
   Admission& admission() { return admission_; }
   // For warm-up, health and shutdown.
   Scheduler& scheduler() { return *scheduler_; }
@@ -48,10 +52,12 @@ class Engine {
       : options_(options), observer_(observer), scheduler_(std::move(scheduler)) {}
 
   // Returns the room that the reply has for kept lists.
-  absl::StatusOr<uint64_t> Accept(const Batch& batch, Admission::Ticket& ticket);
+  absl::StatusOr<uint64_t> Accept(const Batch& batch, const Caller& caller,
+                                  Admission::Ticket& ticket);
 
   const Options options_;
   Observer& observer_;
+  std::atomic<Clock::time_point> last_full_ = Clock::time_point::min();
   Admission admission_{options_.max_pending};
   const std::unique_ptr<Scheduler> scheduler_;
   WriteWaiter write_waiter_{*scheduler_, options_.event_timeout};

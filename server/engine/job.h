@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/batch/batch.h"
 #include "kernels/mutex.h"
+#include "server/engine/cost.h"
 
 namespace tokendraw {
 
@@ -47,6 +48,7 @@ class Job {
         receiver_(std::move(receiver)),
         kept_room_(kept_room) {}
 
+  uint64_t work_per_output() const { return work_per_output_; }
   const Batch& batch() const { return batch_; }
   const std::string& caller() const { return caller_.name; }
   absl::StatusOr<bool> Written() const { return caller_.written ? caller_.written() : true; }
@@ -65,6 +67,7 @@ class Job {
 
  private:
   const Batch batch_;
+  const uint64_t work_per_output_ = WorkPerOutput(batch_);
   const Caller caller_;
   const std::shared_ptr<Receiver> receiver_;
   const size_t kept_room_;

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "kernels/status.h"
-#include "server/engine/cost.h"
 #include "server/engine/slot.h"
 
 namespace tokendraw {
@@ -28,7 +27,7 @@ struct OneToken final : Receiver {
   int64_t token = -1;
 };
 
-// Its token is 1. Its ban has the table's kernel loaded too.
+// Its token is 1.
 std::shared_ptr<Job> TrivialJob(std::shared_ptr<Receiver> receiver) {
   static constexpr std::array<float, 3> kRow = {0, 1, 2};
   static constexpr int32_t kBanned = 2;
@@ -78,6 +77,30 @@ absl::Status Scheduler::WarmUp() {
   return absl::OkStatus();
 }
 
+bool Scheduler::CanFinish(uint64_t work, Clock::time_point deadline) {
+  // The rest of the time is for the reply, and for jobs that come later.
+  constexpr double kUsableShare = 0.6;
+  if (deadline == Clock::time_point::max()) return true;
+  double recent_work = 0;
+  double recent_seconds = 0;
+  for (const auto& seat : seats_) {
+    recent_work += seat->worker->recent_work();
+    recent_seconds += seat->worker->recent_seconds();
+  }
+  const std::chrono::duration<double> left = deadline - Clock::now();
+  const double affordable =
+      kUsableShare * left.count() * std::ssize(seats_) * recent_work / recent_seconds;
+  const Lock lock(mutex_);
+  // An estimate that rests on little work is mostly fixed costs.
+  if (jobs_.empty() || left.count() <= 0 || recent_work < traits_.batch_work ||
+      work * (jobs_.size() + 1.0) <= affordable)
+    return true;
+  uint64_t shared = work;
+  for (const auto& job : jobs_)
+    shared += std::min(work, job->batch().outputs * job->work_per_output());
+  return shared <= affordable || shared < work + work / 2;
+}
+
 void Scheduler::Submit(std::shared_ptr<Job> job) {
   const Batch& batch = job->batch();
   const size_t bytes = Slot::BytesPerOutput(batch, traits_.gpu);
@@ -90,11 +113,11 @@ void Scheduler::Submit(std::shared_ptr<Job> job) {
   const bool staged =
       !traits_.gpu || batch.logits.place == Place::kHost || batch.logits.place == Place::kCord;
   const auto per_turn = static_cast<int64_t>(traits_.piece_work * (staged ? 1 : kUnstagedDiscount) /
-                                             WorkPerOutput(batch));
+                                             job->work_per_output());
   // On the CPU a batch spreads over the workers, as far as a piece is worth a wake-up.
   const int64_t share = traits_.gpu ? batch.outputs
                                     : std::max<int64_t>(CeilDiv(batch.outputs, std::ssize(seats_)),
-                                                        kWorkPerWakeUp / WorkPerOutput(batch));
+                                                        kWorkPerWakeUp / job->work_per_output());
   const int64_t per_piece =
       std::max<int64_t>(std::min({per_turn, share, static_cast<int64_t>(room / bytes)}), 1);
   absl::Status refusal = job->Interest(Clock::now());

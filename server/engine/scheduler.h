@@ -36,6 +36,10 @@ class Scheduler {
   // job's first piece itself, which for a small job spares two thread wake-ups.
   void Submit(std::shared_ptr<Job> job);
 
+  // Whether a job of that much work would be done in time, taking turns with those under way.
+  // Without this, under overload all jobs advance in turn and all expire.
+  bool CanFinish(uint64_t work, Clock::time_point deadline);
+
   // Samples a row on every worker. Call it before the first Submit.
   absl::Status WarmUp();
 

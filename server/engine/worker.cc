@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "kernels/status.h"
-#include "server/engine/cost.h"
 
 namespace tokendraw {
 namespace {
@@ -34,6 +33,7 @@ Clock::duration Worker::StepAge(Clock::time_point now) const {
 void Worker::MarkProgress() {
   const Clock::time_point now = Clock::now();
   observer_.OnBusy(Seconds(StepAge(now)));
+  recent_seconds_ = recent_seconds_ + Seconds(StepAge(now));
   step_began_ = now;
 }
 
@@ -45,6 +45,12 @@ absl::Status Worker::RetireIfFinished() {
   Slot& slot = slots_[index];
   slot.Collect();
   for (const Piece& piece : slot.pieces()) sink_(piece);
+  // Both sums fade, so that they tell of the last few batches.
+  double work = 0;
+  for (const Piece& piece : slot.pieces())
+    work += static_cast<double>(piece.count * piece.job->work_per_output());
+  recent_work_ = 0.9 * recent_work_ + work;
+  recent_seconds_ = 0.9 * recent_seconds_;
   slot.Clear();
   reports_[index].times = lane_->Times(index);
   observer_.OnBatch(reports_[index]);
@@ -75,7 +81,7 @@ absl::Status Worker::Fill(int index, const Source& source) {
     std::optional<Piece> piece = source(slot.Room());
     if (!piece) break;
     if (slot.pieces().empty()) observer_.OnSlotsInUse(1);
-    work += piece->count * WorkPerOutput(piece->job->batch());
+    work += piece->count * piece->job->work_per_output();
     report.rows += piece->count;
     report.calls +=
         std::ranges::find(slot.pieces(), piece->job, &Piece::job) == slot.pieces().end();

@@ -35,6 +35,10 @@ class Worker {
   // How long the current step has taken; zero when idle. Any thread may ask.
   Clock::duration StepAge(Clock::time_point now) const;
 
+  // Lately. Any thread may ask.
+  double recent_work() const { return recent_work_; }
+  double recent_seconds() const { return recent_seconds_; }
+
  private:
   absl::Status Fill(int slot, const Source& source);
   absl::Status RetireIfFinished();
@@ -48,6 +52,8 @@ class Worker {
   std::array<Slot, Lane::kSlots> slots_;
   std::array<BatchReport, Lane::kSlots> reports_;
   std::optional<int> in_flight_;
+  std::atomic<double> recent_work_ = 0;
+  std::atomic<double> recent_seconds_ = 0;
   std::atomic<Clock::time_point> step_began_ = Clock::time_point::max();
 };
 

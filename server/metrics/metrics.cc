@@ -66,7 +66,7 @@ Metrics::Metrics(const std::string& backend, int workers, size_t pending_bytes_l
     }
   }
   refusals_ = Series(counters("refusals_total", "Retryable refusals."), "reason",
-                     {"calls", "bytes", "work", "draining"});
+                     {"calls", "bytes", "work", "draining", "deadline", "slow_upload"});
   row_errors_ = Series(counters("row_errors_total", "Outputs that failed."), "reason",
                        {"nan_logits", "no_candidates", "invalid_probability"});
   logits_bytes_ = Series(counters("logits_bytes_total", "Logits accepted."), "transport",
@@ -80,6 +80,7 @@ Metrics::Metrics(const std::string& backend, int workers, size_t pending_bytes_l
   shared_buffers_ = gauge("shared_buffers", "Live leases.");
   shared_bytes_ = gauge("shared_bytes", "Size of the leased buffers.");
   ready_ = gauge("ready", "1 while health is SERVING.");
+  launch_fallback_ = gauge("launch_fallback", "1 once the GPU has refused the faster launch form.");
   gauge("ring_slots", "Staging slots.")->Set(workers * Lane::kSlots);
   gauge("workers", "Workers.")->Set(workers);
   gauge("pending_bytes_limit", "The most admitted bytes.")
@@ -91,7 +92,9 @@ Metrics::~Metrics() = default;
 
 absl::StatusOr<int> Metrics::Expose(const std::string& address) {
   try {
-    exposer_ = std::make_unique<prometheus::Exposer>(address);
+    // A connection holds a thread until it speaks or times out.
+    exposer_ = std::make_unique<prometheus::Exposer>(std::vector<std::string>{
+        "listening_ports", address, "num_threads", "32", "request_timeout_ms", "1000"});
   } catch (const std::exception&) {
     return absl::UnavailableError(absl::StrCat("cannot listen on --metrics_listen=", address,
                                                ": the port is taken, or that is not IP:PORT"));
@@ -100,6 +103,7 @@ absl::StatusOr<int> Metrics::Expose(const std::string& address) {
   return exposer_->GetListeningPorts().front();
 }
 
+void Metrics::SetLaunchFallback() { launch_fallback_->Set(1); }
 void Metrics::OnDequeued(double seconds) { stage_seconds_[kQueue]->Observe(seconds); }
 void Metrics::OnSlotsInUse(int change) { slots_in_use_->Increment(change); }
 void Metrics::OnBusy(double seconds) { busy_seconds_->Increment(seconds); }

@@ -42,6 +42,7 @@ class Metrics final : public Observer {
   void CountLogits(Place place, size_t bytes);
   void SetUsage(size_t pending_bytes, size_t shared_buffers, size_t shared_bytes);
   void SetReady(bool ready);
+  void SetLaunchFallback();
 
  private:
   static constexpr int kStatusCodes = 17;
@@ -50,7 +51,7 @@ class Metrics final : public Observer {
   std::array<prometheus::Histogram*, 3> call_seconds_;
   std::array<prometheus::Histogram*, 4> stage_seconds_;
   std::array<std::array<prometheus::Counter*, kStatusCodes>, 3> calls_;
-  std::array<prometheus::Counter*, 4> refusals_;
+  std::array<prometheus::Counter*, 6> refusals_;
   std::array<prometheus::Counter*, 3> row_errors_;
   std::array<prometheus::Counter*, 3> logits_bytes_;
   prometheus::Histogram* batch_rows_;
@@ -62,6 +63,7 @@ class Metrics final : public Observer {
   prometheus::Gauge* shared_buffers_;
   prometheus::Gauge* shared_bytes_;
   prometheus::Gauge* ready_;
+  prometheus::Gauge* launch_fallback_;
   std::unique_ptr<prometheus::Exposer> exposer_;
 };
 

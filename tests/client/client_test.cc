@@ -7,9 +7,11 @@
 #include <netinet/in.h>
 
 #include <cstring>
+#include <list>
 #include <set>
 #include <thread>
 
+#include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "client/cpp/cuda_buffer.h"
 #include "client/cpp/requests.h"
@@ -115,19 +117,49 @@ TEST_F(ClientTest, ALargeCallOutlivesARestart) {
   EXPECT_EQ(Bytes(client->Sample(view_, Step(0))), expected);
 }
 
-TEST_F(ClientTest, CallsSpreadOverReplicasAndSurviveOne) {
-  // Two loopback ports that the kernel has just handed out.
-  const auto free_address = [] {
-    const Descriptor probe(socket(AF_INET, SOCK_STREAM, 0));
-    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t size = sizeof(address);
-    PCHECK(bind(probe.get(), reinterpret_cast<sockaddr*>(&address), size) == 0);
-    getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &size);
-    return absl::StrCat("127.0.0.1:", ntohs(address.sin_port));
-  };
+// A loopback port that the kernel has just handed out.
+std::string FreeAddress() {
+  const Descriptor probe(socket(AF_INET, SOCK_STREAM, 0));
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof(address);
+  PCHECK(bind(probe.get(), reinterpret_cast<sockaddr*>(&address), size) == 0);
+  getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &size);
+  return absl::StrCat("127.0.0.1:", ntohs(address.sin_port));
+}
+
+TEST_F(ClientTest, AFrozenReplicaIsLeftWithinTenSeconds) {
+  view_ = {logits_.data(), v1::DTYPE_F32, 1, 10};
+  const std::string first = FreeAddress();
+  const ServerProcess frozen({"--max_reply_bytes=1000000"}, first);
+  const std::string second = FreeAddress();
+  const ServerProcess live({}, second);
+  const auto client =
+      Client::Create({.address = absl::StrCat("ipv4:", first, ",", second)}).value();
+  for (int i = 0; i < 1000 && client->GetInfo().value().limits().max_reply_bytes() != 1000000;) ++i;
   const std::string expected = Expected(Step(0));
-  const std::string first = free_address();
-  const std::string second = free_address();
+  frozen.Freeze();
+  const absl::Time began = absl::Now();
+  for (int i = 0; i < 6; ++i) EXPECT_EQ(Bytes(client->Sample(view_, Step(0))), expected);
+  EXPECT_LT(absl::Now() - began, absl::Seconds(10));
+}
+
+TEST_F(ClientTest, LoopbackIgnoresAProxyAndAFailureThroughOneSaysSo) {
+  const std::string address = FreeAddress();
+  const ServerProcess server({}, address);
+  setenv("grpc_proxy", ("http://" + FreeAddress()).c_str(), 1);
+  setenv("no_grpc_proxy", "", 1);
+  EXPECT_EQ(Client::Create({.address = address}).value()->CheckHealth(), absl::OkStatus());
+  const auto far =
+      Client::Create({.address = "sampler.invalid:1", .connect_timeout = absl::Milliseconds(100)})
+          .value();
+  EXPECT_THAT(far->GetInfo().status().message(), HasSubstr("proxy in $grpc_proxy"));
+  unsetenv("grpc_proxy");
+}
+
+TEST_F(ClientTest, CallsSpreadOverReplicasAndSurviveOne) {
+  const std::string expected = Expected(Step(0));
+  const std::string first = FreeAddress();
+  const std::string second = FreeAddress();
   ServerProcess large({"--max_reply_bytes=1000000"}, first);
   const ServerProcess small({"--max_reply_bytes=999999"}, second);
   const auto client =
@@ -227,6 +259,93 @@ TEST_F(ClientTest, SharedMemoryIsLeasedAgainWithItsContents) {
               HasSubstr("outside"));
   EXPECT_TRUE(absl::IsResourceExhausted(
       SharedBuffer::LeaseHost(server_.shared_socket(), 1ULL << 40).status()));
+}
+
+TEST_F(ClientTest, SharedStepsNeedNoGrpcAndMayOverlap) {
+  const size_t bytes = logits_.size() * sizeof(float);
+  const auto buffer = SharedBuffer::LeaseHost(server_.shared_socket(), bytes).value();
+  LogitsView shared = view_;
+  shared.data = std::memcpy(buffer->data(), logits_.data(), bytes);
+  v1::SampleRequest long_reply = Step(0);
+  long_reply.mutable_params(0)->set_top_k(20'000);
+  long_reply.mutable_output()->set_kept(true);
+  const auto nowhere = Client::Create({.address = server_.address() + "-absent"}).value();
+  EXPECT_EQ(Bytes(Stream(*nowhere).Sample(*buffer, shared, long_reply)), Expected(long_reply));
+
+  const auto client = Connect();
+  Stream stream(*client);
+  const Stream::Step first = stream.Send(*buffer, shared, Step(1));
+  EXPECT_EQ(Bytes(stream.Sample(*buffer, shared, Step(2))), Expected(Step(2)));
+  EXPECT_EQ(Bytes(stream.Receive(first)), Expected(Step(1)));
+}
+
+TEST_F(ClientTest, ALateReplyAnswersNoOtherStep) {
+  const auto buffer = SharedBuffer::LeaseHost(server_.shared_socket(), 400).value();
+  const LogitsView shared{std::memcpy(buffer->data(), logits_.data(), 400), v1::DTYPE_F32, 1, 100};
+  const auto client = Connect(1, absl::Milliseconds(500));
+  Stream stream(*client);
+  server_.Freeze();
+  EXPECT_TRUE(absl::IsDeadlineExceeded(stream.Sample(*buffer, shared, Step(0)).status()));
+  server_.Thaw();
+  view_ = shared;
+  EXPECT_EQ(Bytes(stream.Sample(*buffer, shared, Step(1))), Expected(Step(1)));
+}
+
+TEST_F(ClientTest, TheChildrenOfAForkGetTheirOwnTokens) {
+  const auto client = Connect();
+  const auto buffer = SharedBuffer::LeaseHost(server_.shared_socket(), 400).value();
+  const LogitsView shared{buffer->data(), v1::DTYPE_F32, 1, 100};
+  const auto always_draws = [&](int32_t token) {
+    Stream stream(*client);
+    v1::SampleRequest greedy;
+    greedy.add_params()->set_temperature(0);
+    for (int step = 0; step < 300; ++step) {
+      auto* row = reinterpret_cast<float*>(buffer->data());
+      std::fill_n(row, 100, 0.0F);
+      row[token] = 1;
+      const auto reply = stream.Sample(*buffer, shared, greedy);
+      if (!reply.ok() || reply->token_ids(0) != token) return false;
+    }
+    return true;
+  };
+  ASSERT_TRUE(always_draws(0));
+  std::vector<pid_t> children;
+  for (const int32_t token : {1, 2}) {
+    if (children.emplace_back(fork()) != 0) continue;
+    _exit(always_draws(token) && absl::StrContains(client->GetInfo().status().message(), "fork")
+              ? 0
+              : 1);
+  }
+  EXPECT_TRUE(always_draws(3));
+  for (const pid_t child : children) {
+    int status = -1;
+    waitpid(child, &status, 0);
+    EXPECT_EQ(status, 0);
+  }
+}
+
+TEST_F(ClientTest, NewerFieldsSurviveSplittingAndStateTheirRevision) {
+  v1::SampleRequest request = Step(0);
+  request.mutable_params(0)->set_draw(v1::DRAW_RACE);
+  for (uint32_t row = 0; row < kRows; ++row)
+    request.mutable_output()->mutable_logprobs()->add_target_ids(row);
+  const auto split = Connect()->Sample(view_, request);
+  EXPECT_EQ(Bytes(split), Expected(request));
+  EXPECT_EQ(split->revision(), 1);
+  for (int sequence = 0; sequence < 3; ++sequence)
+    request.add_drafts()->mutable_token_ids()->Resize(2, sequence);
+  EXPECT_EQ(Bytes(Connect()->Sample(view_, request)), Expected(request));
+  request.set_revision(1000);
+  EXPECT_TRUE(absl::IsUnimplemented(Connect()->Sample(view_, request).status()));
+}
+
+TEST_F(ClientTest, ThreeHundredStreamsWork) {
+  view_ = {logits_.data(), v1::DTYPE_F32, 1, 10};
+  const std::string expected = Expected(Step(0));
+  const auto client = Connect(8, absl::Seconds(5));
+  std::list<Stream> streams;
+  for (int i = 0; i < 300; ++i)
+    ASSERT_EQ(Bytes(streams.emplace_back(*client).Sample(view_, Step(0))), expected);
 }
 
 TEST_F(ClientTest, CudaMemoryIsOfferedAgain) {

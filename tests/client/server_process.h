@@ -55,6 +55,8 @@ class ServerProcess {
     waitpid(pid_, nullptr, WUNTRACED);
   }
 
+  void Thaw() const { kill(pid_, SIGCONT); }
+
   void Stop(int signal = SIGKILL) {
     if (pid_ == 0) return;
     kill(pid_, signal);

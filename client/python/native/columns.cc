@@ -92,6 +92,8 @@ tokendraw_column Columns::OfArray(const char* name, const Array& array) const {
                           device ? uint32_t{TOKENDRAW_COLUMN_DEVICE} : 0};
   const size_t dimensions = array.ndim();
   const bool lists = dimensions == 2 || (dimensions == 1 && IsList(name));
+  if (dimensions == 2 && IsAmong(name, kParamNames))
+    throw Failure(std::string(name) + ": expected a number or a flat array");
   if (dimensions > 2 || array.size() == 0 ||
       (lists && array.shape(dimensions - 1) > 1 && array.stride(dimensions - 1) != 1)) {
     throw Failure(std::string(name) +

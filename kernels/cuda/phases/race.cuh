@@ -1,8 +1,9 @@
 // Phase 4, the race of kernels/contract/race.h.
 //
-// Among listed tokens, each thread simply works out a runner. In a row, a block first estimates its
+// Among listed tokens, each thread works out a rough score. In a row, a block first estimates its
 // groups, and their best leader sets the pace. One scan then queues the few octets that reach their
-// group's limit, and only the tokens there are worked out exactly.
+// group's limit, and only the tokens there get a score. About one race in 4,000 is too close for
+// rough scores, and is run again by the definition.
 #ifndef KERNELS_CUDA_PHASES_RACE_CUH_
 #define KERNELS_CUDA_PHASES_RACE_CUH_
 
@@ -23,10 +24,39 @@ struct RaceStorage {
   float limits[kStretchGroups];
   int32_t queue[kQueueCapacity];
   int queued;
+  Pace pace;
 };
 
-// The best of some runners, as a reducible type.
+// The two judges are reducible types. This one knows the two best rough scores.
+struct Leaders {
+  Key best = ToKey(-kInfinity);
+  Key second = ToKey(-kInfinity);
+  int32_t id = -1;
+
+  TD_DEVICE void Add(int32_t token, float score) {
+    const Key key = score != score ? INT32_MAX : ToKey(score);
+    second = max(second, min(best, key));
+    if (key > best) best = key, id = token;
+  }
+  TD_DEVICE void Add(const Race& race, int32_t token, float value) {
+    Add(token, race.RoughScore(race.Estimate(token, value)));
+  }
+  TD_DEVICE bool Decide(const Race& race) const {
+    return race.Decides(FromKey(best), FromKey(second));
+  }
+
+  TD_DEVICE Leaders OverWarp() const {
+    const Key highest = WarpMax(best);
+    const int lane = FirstLaneWhere(best == highest);
+    return {highest, WarpMax(LaneId() == lane ? second : best), FromLane(id, lane)};
+  }
+};
+
+// This one is exact. A NaN wins outright, so that the winner's value tells whether the row fails.
 struct Winner : Runner {
+  TD_DEVICE void Add(const Race& race, int32_t token, float value) {
+    Add(value != value ? Runner{kInfinity, -1, token, value} : race.Run(token, value));
+  }
   TD_DEVICE void Add(const Runner& runner) {
     if (runner.Beats(*this)) *this = {runner};
   }
@@ -59,20 +89,21 @@ struct Fastest {
   }
 };
 
-// A NaN wins outright, so that the winner's value tells whether the row fails.
-TD_DEVICE void RunCandidates(const Candidate* tokens, int count, float low, float high,
-                             const Race& race, Winner& own) {
+template <typename Judge>
+TD_DEVICE Judge RaceList(const CandidateList& list, int count, float low, float high,
+                         const Race& race) {
+  Judge own;
 #pragma unroll 1
   for (int i = ThreadId(); i < count; i += kThreads) {
-    const auto [value, id] = tokens[i];
-    if (value != value) own.Add({kInfinity, -1, id, value});
-    if (value >= low && value <= high) own.Add(race.Run(id, value));
+    const auto [value, id] = list.tokens[i];
+    if (value >= low && value <= high) own.Add(race, id, value);
   }
+  return own;
 }
 
-// Sets the limits of a stretch's groups. Improves `pace`, which threads may bring their own of.
+// Sets the limits of a stretch's groups. Each thread may bring a pace of its own.
 TD_DEVICE void SetLimits(RaceStorage& storage, Block& block, const Reader& reader, float cutoff,
-                         const Race& race, Pace& pace) {
+                         const Race& race, Pace pace) {
   const Slice& slice = reader.slice;
   const int groups = (slice.end - slice.begin) / kGroupOctets;
 #pragma unroll 2
@@ -87,64 +118,85 @@ TD_DEVICE void SetLimits(RaceStorage& storage, Block& block, const Reader& reade
       Fastest{pace, pace.value > -kInfinity ? ToKey(race.RoughScore(pace)) : INT32_MIN});
   __syncthreads();  // the estimates and the warps' paces are written before they are read
   pace = block.Contributed<Fastest>().pace;
-#pragma unroll 2
+#pragma unroll 1
   for (int i = ThreadId(); i < groups; i += kThreads) {
     const float log_first =
         fminf(storage.log_firsts[i + 1], storage.log_firsts[slice.skew != 0 ? i : i + 1]);
     storage.limits[i] = fmaxf(cutoff, race.Limit(pace, log_first));
   }
-  if (ThreadId() == 0) storage.queued = 0;
+  if (ThreadId() == 0) storage.queued = 0, storage.pace = pace;
   __syncthreads();  // the limits are written before the scan reads them
 }
 
-// Collects the stretch's tokens that reach their limits, and its NaNs. Returns their number.
-TD_DEVICE int CollectContenders(RaceStorage& storage, FoundStorage& found, const Reader& reader) {
-  const auto limit_at = [&](int index) {
-    return storage.limits[static_cast<unsigned>(index - reader.slice.begin) / kGroupOctets];
-  };
-  Scan(reader, [&](int index, float max, bool) {
-    if (max < limit_at(index)) return;
+TD_DEVICE float LimitAt(const RaceStorage& storage, int first_octet, int octet) {
+  return storage.limits[static_cast<unsigned>(octet - first_octet) / kGroupOctets];
+}
+
+// Queues the stretch's octets that reach their limits, or hold a NaN.
+TD_DEVICE void QueueOctets(RaceStorage& storage, const Reader& reader) {
+  Scan(reader, [&](int index, float max) {
+    if (max < LimitAt(storage, reader.slice.begin, index)) return;
     const int place = atomicAdd(&storage.queued, 1);
     if (place < kQueueCapacity) storage.queue[place] = index;
   });
   __syncthreads();  // the queue is complete before it is worked off
+}
+
+// Likewise for the tokens in those. Returns their number.
+TD_DEVICE int CollectContenders(RaceStorage& storage, FoundStorage& found, const Reader& reader,
+                                int first_octet) {
   Collector collector{found};
 #pragma unroll 1
   for (int i = ThreadId(); i < min(storage.queued, kQueueCapacity); i += kThreads) {
     const int index = storage.queue[i];
     const Octet octet = reader.Read(index);
-    const auto reaches = [limit = limit_at(index)](int i, float value) {
-      return value < limit ? 0 : 1U << i;
-    };
+    const float limit = LimitAt(storage, first_octet, index);
+    const auto reaches = [limit](int i, float value) { return value < limit ? 0 : 1U << i; };
     collector.Add(reader.slice.FirstId(index), octet, octet.Sum(reaches), [](float) {});
   }
   __syncthreads();  // the contenders are complete before they are counted
   return found.collected;
 }
 
-// The thread's best among the slice's values from `cutoff` up.
-TD_DEVICE Winner RaceSlice(RaceStorage& storage, FoundStorage& found, Block& block,
-                           const Reader& reader, float cutoff, const Race& race) {
-  Winner own;
+// The thread's part in judging the slice's values from `cutoff` up. It asks race_of() for the race
+// anew after the scan, which needs the registers.
+template <typename Judge, typename RaceOf>
+TD_DEVICE Judge RaceSlice(RaceStorage& storage, FoundStorage& found, Block& block,
+                          const Reader& reader, float cutoff, RaceOf race_of) {
+  Judge own;
   Pace pace;
-  Slice stretch = reader.slice;
-  for (int octets = kStretchGroups * kGroupOctets; stretch.begin < reader.slice.end;) {
-    stretch.end = min(stretch.begin + octets, reader.slice.end);
-    const Reader part{stretch, reader.adjustments};
-    SetLimits(storage, block, part, cutoff, race, pace);
-    const int contenders = CollectContenders(storage, found, part);
+  for (int begin = reader.slice.begin, octets = kStretchGroups * kGroupOctets;
+       begin < reader.slice.end;) {
+    const auto stretch = [&] {
+      Slice part = reader.slice;
+      part.begin = begin;
+      part.end = min(begin + octets, part.end);
+      return part;
+    };
+    SetLimits(storage, block, {stretch(), reader.adjustments}, cutoff, race_of(), pace);
+    QueueOctets(storage, {stretch(), reader.adjustments});
+    const int contenders = CollectContenders(storage, found, reader, begin);
+    // With too many contenders it tries again, at the pace of the best of them and on a shorter
+    // stretch. One of 128 octets always fits.
     const bool complete = contenders <= kListCapacity && storage.queued <= kQueueCapacity;
-    RunCandidates(found.tokens, min(contenders, kListCapacity), cutoff, kInfinity, race, own);
-    const bool faulty = __syncthreads_or(
-        own.value != own.value);  // the contenders are read before the next are collected
+    bool faulty = false;
+    pace = storage.pace;
+#pragma unroll 1
+    for (int i = ThreadId(); i < min(contenders, kListCapacity); i += kThreads) {
+      const auto [value, id] = found.tokens[i];
+      const Race race = race_of();
+      faulty |= value != value;
+      if (complete || value != value) {
+        own.Add(race, id, value);
+      } else {
+        pace = race.Better(pace, race.Estimate(id, value));
+      }
+    }
+    faulty = __syncthreads_or(faulty);  // the contenders are read before the next are collected
     if (ThreadId() == 0) found.collected = 0;
     if (faulty) break;
-    // With too many contenders it tries again, at the pace of the best so far and on a shorter
-    // stretch. One of 128 octets always fits.
-    if (complete) stretch.begin = stretch.end;
-    if (!complete) octets = max(octets / 2, 128);
-    if (stretch.begin < reader.slice.end && own.id >= 0)
-      pace = race.Better(pace, Race::PaceOf(own));
+    begin += complete ? octets : 0;
+    octets = complete ? octets : max(octets / 2, 128);
   }
   return own;
 }

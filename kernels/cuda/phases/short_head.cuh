@@ -28,7 +28,7 @@ struct ShortHeadStorage {
     Standing standings[kShortHead];
     uint64_t weights_by_id[kShortHead];
   };
-  Runner runners[kShortHead];
+  float scores[kShortHead];  // rough ones, in a race
 };
 
 template <int kPerLane>
@@ -40,17 +40,20 @@ class ShortHead {
     });
   }
 
-  TD_DEVICE void Finish(const Attempt& attempt, const Filters& filters, const TaskStorage& task) {
+  template <typename RaceExactly>
+  TD_DEVICE void Finish(const Attempt& attempt, const Filters& filters, const TaskStorage& task,
+                        RaceExactly race_exactly) {
     const Plan& plan = filters.plan;
     const View& token = task.results.tokens;
-    // In a race the last warps work out the runners instead, which takes about as long.
+    // In a race the last warps work out the scores instead, which takes about as long.
     const int measuring = plan.race ? kWarps - kPerLane : kWarps;
     if (WarpId() < measuring) {
       Weigh(filters.weigher());
       MeasureOwnTokens(plan.top_p, measuring);
     } else if (const int index = ThreadId() - 32 * measuring; index < count_) {
-      const Race race(task.first_words, task.params.temperature, plan.probabilities);
-      storage_.runners[index] = race.Run(storage_.list[index].id, storage_.list[index].value);
+      const Race race = task.RaceOf(0);
+      storage_.scores[index] =
+          race.RoughScore(race.Estimate(storage_.list[index].id, storage_.list[index].value));
     }
     __syncthreads();  // every token's standing is written before the first warp reads them
     if (WarpId() != 0) return;
@@ -70,12 +73,16 @@ class ShortHead {
       kept[i] &= standings[i].greater_weight < limit && tokens_[i].value >= filters.by_min_p;
     });
     if (plan.race) {
-      Winner own;
+      Leaders own;
+      float least = kInfinity;
       ForEach([&](int i, int index) {
-        if (kept[i]) own.Add(storage_.runners[index]);
+        if (kept[i])
+          own.Add(tokens_[i].id, storage_.scores[index]), least = fminf(least, tokens_[i].value);
       });
-      const int32_t winner = own.OverWarp().id;
-      if (LaneId() == 0) token.Set(0, max(winner, 0));
+      const Leaders leaders = own.OverWarp();
+      if (!leaders.Decide(task.RaceOf(0)))
+        return race_exactly(count_, FromKey(WarpMin(ToKey(least))));
+      if (LaneId() == 0) token.Set(0, leaders.id);
       return;
     }
     if (plan.draw_scale != plan.filter_scale)
@@ -147,12 +154,14 @@ TD_DEVICE bool IsShortHead(const Attempt& attempt, const Filters& filters) {
   return attempt.head.count > 0 && attempt.head.count <= kShortHead && Settles(attempt, filters);
 }
 
-// For one block.
+// For one block. Its first warp calls race_exactly(count, cutoff) if a race is close.
+template <typename RaceExactly>
 TD_DEVICE void FinishShortHead(ShortHeadStorage& storage, const Attempt& attempt,
-                               const Filters& filters, const TaskStorage& task) {
+                               const Filters& filters, const TaskStorage& task,
+                               RaceExactly race_exactly) {
   const int count = attempt.head.count;
-  if (count <= 64) return ShortHead<2>(storage, count).Finish(attempt, filters, task);
-  ShortHead<4>(storage, count).Finish(attempt, filters, task);
+  if (count <= 64) return ShortHead<2>(storage, count).Finish(attempt, filters, task, race_exactly);
+  ShortHead<4>(storage, count).Finish(attempt, filters, task, race_exactly);
 }
 
 }  // namespace tokendraw::cuda

@@ -49,10 +49,9 @@ struct ThreadPeak {
   float second = -kInfinity;
   int32_t octet = INT32_MAX;
 
-  // `earlier`: whether the octet comes before the best so far, and so wins a tie.
-  TD_DEVICE void Add(int index, float octet_max, bool earlier) {
+  TD_DEVICE void Add(int index, float octet_max) {
     second = fmaxf(second, fminf(max, octet_max));
-    if (earlier ? octet_max >= max : octet_max > max) octet = index;
+    if (octet_max > max || (octet_max == max && index < octet)) octet = index;
     max = MaxOrNan(max, octet_max);
   }
 };
@@ -63,9 +62,7 @@ template <typename Scanned = Nothing, typename Meanwhile = Nothing>
 TD_DEVICE RowTop FindTop(TopStorage& storage, const Team& team, const Reader& reader,
                          Scanned scanned = {}, Meanwhile meanwhile = {}) {
   ThreadPeak own;
-  Scan(reader, [&](int index, float max, bool backwards) {
-    own.Add(index, max, backwards || index < own.octet);
-  });
+  Scan(reader, [&](int index, float max) { own.Add(index, max); });
   scanned();
   storage.maxima[ThreadId()] = own.max;
   storage.seconds[ThreadId()] = own.second;

@@ -55,42 +55,37 @@ TD_DEVICE void ScanWhole(const Slice& slice, int first, int last, Visit visit) {
       if (last - i * kThreads < first) break;
       float max = PackedMax<Packed>(words[i][0]);
       if (kWords == 2) max = MaxOrNan(max, PackedMax<Packed>(words[i][kWords - 1]));
-      visit(last - i * kThreads, max, true);
+      visit(last - i * kThreads, max);
     }
   }
 }
 
-// Calls visit(octet's index, its maximum or NaN, whether the pass runs backwards) for each of the
-// thread's own octets.
+// Calls visit(octet's index, its maximum or NaN) for each of the thread's own octets, in no order.
+// The long part comes last, so that nothing else needs registers meanwhile.
 template <typename Visit>
 TD_DEVICE void Scan(const Reader& reader, Visit visit) {
   const Slice& slice = reader.slice;
-  int rest = slice.begin + ThreadId();
-  int after_whole = 0;
-  if (slice.plain()) {
-    const int first = max(slice.begin, slice.whole_begin);
-    const int end = min(slice.end, slice.whole_begin + slice.whole_count);
-    const int last = rest + ((end - 1 - rest) & -kThreads);
-    if (slice.dtype == Dtype::kBf16) {
-      ScanWhole<__nv_bfloat162>(slice, first, last, visit);
-    } else if (slice.dtype == Dtype::kF16) {
-      ScanWhole<__half2>(slice, first, last, visit);
-    } else {
-      ScanWhole<float>(slice, first, last, visit);
-    }
-    // Only partial octets are left: the row's first and last.
-    after_whole = last + kThreads;
-    if (rest >= first) rest = max(rest, after_whole);
-  }
-  if (rest >= slice.end || slice.FirstId(rest) >= slice.vocab) return;
-  reader.Walk<kCold>(
-      rest, [&](int index) { return max(index + kThreads, after_whole); },
-      [&](int index, int, const Octet& octet) {
-        float octet_max = octet.values[0];
+  const int own = slice.begin + ThreadId();
+  const int first = max(slice.begin, slice.whole_begin);
+  const int end = min(slice.end, slice.whole_begin + slice.whole_count);
+  const int last = own + ((end - 1 - own) & -kThreads);
+  // Of a plain row, only the partial octets go the slow way: the row's first and last.
+  const int after_whole = slice.plain() ? last + kThreads : 0;
+  const int rest = own >= first ? max(own, after_whole) : own;
+  if (rest < slice.end && slice.FirstId(rest) < slice.vocab) {
+    reader.Walk<kCold>(
+        rest, [&](int index) { return max(index + kThreads, after_whole); },
+        [&](int index, int, const Octet& octet) {
+          float octet_max = octet.values[0];
 #pragma unroll
-        for (int i = 1; i < 8; ++i) octet_max = MaxOrNan(octet_max, octet.values[i]);
-        visit(index, octet_max, false);
-      });
+          for (int i = 1; i < 8; ++i) octet_max = MaxOrNan(octet_max, octet.values[i]);
+          visit(index, octet_max);
+        });
+  }
+  if (!slice.plain()) return;
+  if (slice.dtype == Dtype::kBf16) return ScanWhole<__nv_bfloat162>(slice, first, last, visit);
+  if (slice.dtype == Dtype::kF16) return ScanWhole<__half2>(slice, first, last, visit);
+  ScanWhole<float>(slice, first, last, visit);
 }
 
 }  // namespace tokendraw::cuda

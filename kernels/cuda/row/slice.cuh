@@ -14,6 +14,12 @@
 
 namespace tokendraw::cuda {
 
+#ifdef TD_LEAN_KERNEL
+inline constexpr bool kLean = true;
+#else
+inline constexpr bool kLean = false;
+#endif
+
 // An octet as stored. 16-bit elements fill only `low`.
 struct Stored {
   uint4 low;
@@ -51,8 +57,8 @@ struct Slice {
     whole_count = max(((vocab + skew) >> 3) - whole_begin, 0);
   }
 
-  TD_DEVICE bool plain() const { return steps == 0; }
-  TD_DEVICE bool has(int step) const { return steps & step; }
+  TD_DEVICE bool plain() const { return kLean || steps == 0; }
+  TD_DEVICE bool has(int step) const { return !kLean && steps & step; }
   TD_DEVICE int FirstId(int octet) const { return 8 * octet - skew; }
   TD_DEVICE bool Whole(int octet) const {
     return static_cast<unsigned>(octet - whole_begin) < static_cast<unsigned>(whole_count);

@@ -100,7 +100,7 @@ class SampleReactor final : public Reactor<SampleReactor, v1::SampleResponse> {
   using Reactor::Reactor;
 
   void Begin(absl::Status status) {
-    if (status.ok()) status = dispatcher_.AdmitAnnounced(*ticket_, AnnouncedBytes(context_));
+    if (status.ok()) status = dispatcher_.AdmitAnnounced(*ticket_, announced_);
     if (!status.ok()) return Reject(status);
     receiving_ = true;
     StartRead(&incoming_);
@@ -119,6 +119,11 @@ class SampleReactor final : public Reactor<SampleReactor, v1::SampleResponse> {
     if (now - began_ > kStallTimeout && receiving_.exchange(false)) {
       Reject(absl::DeadlineExceededError("the request did not arrive within 30 s"));
     }
+    // Its share goes to those who wait, if it has had time to arrive at 200 MB/s.
+    const auto enough = std::chrono::seconds(1) + std::chrono::microseconds(announced_ / 200);
+    if (now - began_ > enough && dispatcher_.Contended() && receiving_.exchange(false)) {
+      Reject(dispatcher_.Refuse(Refusal::kSlowUpload));
+    }
   }
 
  private:
@@ -136,6 +141,7 @@ class SampleReactor final : public Reactor<SampleReactor, v1::SampleResponse> {
   }
 
   const Clock::time_point began_ = Clock::now();
+  const uint64_t announced_ = AnnouncedBytes(context_);
   const Dispatcher::Ticket ticket_ = dispatcher_.NewTicket(origin_);
   std::atomic<bool> receiving_ = false;
   v1::SampleResponse response_;

@@ -144,6 +144,15 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const Options& optio
 
   if (!options.probe_address.empty()) {
     grpc::ServerBuilder probe_builder;
+    // Anyone may reach this port, and a probe is tiny.
+    probe_builder.SetMaxReceiveMessageSize(4096);
+    probe_builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS,
+                                     kMaxProbeConnections);
+    probe_builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 5'000);
+    probe_builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 2'000);
+    for (const auto algorithm : {GRPC_COMPRESS_GZIP, GRPC_COMPRESS_DEFLATE}) {
+      probe_builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
+    }
     std::vector<std::string> addresses = {options.probe_address};
     TD_ASSIGN_OR_RETURN(server,
                         Listen(probe_builder, addresses, grpc::InsecureServerCredentials()));

@@ -31,6 +31,8 @@ struct TlsOptions {
 
 class RpcServer {
  public:
+  static constexpr int kMaxProbeConnections = 64;
+
   struct Options {
     std::vector<std::string> addresses;
     std::string probe_address;

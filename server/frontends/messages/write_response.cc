@@ -47,7 +47,7 @@ void WriteLogprobs(const Results& results, v1::Logprobs& logprobs) {
 ResponseWriter::ResponseWriter(const v1::SampleRequest& request, const Batch& batch)
     : batch_(batch), reasons_(batch.outputs) {
   constexpr uint32_t kRevision = 1;
-  response_.set_revision(std::min(request.revision(), kRevision));
+  if (request.revision() > 0) response_.set_revision(std::min(request.revision(), kRevision));
   const bool report_seeds = request.output().seed();
   const Wanted& wanted = batch.wanted;
   response_.mutable_token_ids()->Resize(static_cast<int>(batch.outputs * wanted.num_samples), -1);
