@@ -105,7 +105,7 @@ BAD = {
     "null": (lambda: "[1, null]", 'entry 1 is "null"'),
     "null logits": (lambda: '{"logits": null, "ids": [1, 2]}', '"logits" is null'),
     "repeated name": (lambda: '{"logits": [1, 2], "logits": [2, 1]}', "appears twice"),
-    "two documents": (lambda: "[1, 2]\n[3, 4]", "line 2"),
+    "two documents on a line": (lambda: "[1, 2] [3, 4]", "line 1"),
     "records": (lambda: json.dumps([{"logit": 1.5}] * 300_000), 'entry 0 is "object"'),
     "deep": (lambda: "[" * 100_000 + "1" + "]" * 100_000, 'is "array"'),
 }

@@ -35,8 +35,8 @@ def start(server, *flags):
     [
         ("unary", "sample", "inline", "f32"),
         ("stream", "stream", "inline", "f16"),
-        ("shared_memory", "stream", "shared_memory", "bf16"),
-        pytest.param("cuda_ipc", "stream", "cuda_ipc", "bf16", marks=pytest.mark.gpu),
+        ("shared_memory", "local", "shared_memory", "bf16"),
+        pytest.param("cuda_ipc", "local", "cuda_ipc", "bf16", marks=pytest.mark.gpu),
     ],
 )
 def test_a_closed_loop_reports_what_the_server_saw(transport, method, path, dtype):
