@@ -29,6 +29,7 @@ class Lease:
             assert not self.descriptors
             raise StepError(response.failure)
         self.id, self.size = response.buffer_id, response.bytes
+        self.max_step_bytes = response.max_step_bytes
 
     def release(self):
         self.connection.close()

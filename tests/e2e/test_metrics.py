@@ -1,14 +1,13 @@
 """docs/metrics.md lists exactly what the server exports, and all of it moves."""
 
 import re
-import urllib.request
 
 import numpy as np
 import pytest
 from grpc import StatusCode
-from prometheus_client.parser import text_string_to_metric_families
 
 from tests.e2e.buffers import BUFFERS
+from tests.e2e.since import Since, families
 from tests.e2e.wire import MIB, Connection, fails, request_of
 from tests.e2e.work import Work, slow_work, wait_until_idle
 from tests.python.support import lease_socket, wait_until
@@ -22,16 +21,6 @@ def documented():
     return {name: (kind, set(re.findall(r"\w+", labels))) for name, kind, labels in rows}
 
 
-def families(server):
-    with urllib.request.urlopen(f"http://{server.metrics_address}/metrics", timeout=10) as page:
-        parsed = text_string_to_metric_families(page.read().decode())
-    return {
-        family.name + "_total" * (family.type == "counter"): family
-        for family in parsed
-        if family.name.startswith("tokendraw_")
-    }
-
-
 def test_every_documented_series_exists_from_the_start():
     with Server("--workers=3", f"--max_pending_bytes={MIB}") as server:
         exported = families(server)
@@ -41,6 +30,11 @@ def test_every_documented_series_exists_from_the_start():
         }
         for name in ("calls", "refusals", "row_errors", "logits_bytes"):
             assert server.metric(f"tokendraw_{name}_total") == 0
+        reasons = {
+            sample.labels["reason"] for sample in exported["tokendraw_refusals_total"].samples
+        }
+        assert all(f"`{reason}`" in (ROOT / "docs/metrics.md").read_text() for reason in reasons)
+        assert server.metric("tokendraw_launch_fallback") == 0
         fixed = {"workers": 3, "ring_slots": 6, "pending_bytes_limit": MIB, "ready": 1}
         assert {name: server.metric(f"tokendraw_{name}") for name in fixed} == fixed
         with Connection(server.address) as connection:
@@ -49,21 +43,6 @@ def test_every_documented_series_exists_from_the_start():
     for name in ("tokendraw_call_duration_seconds", "tokendraw_stage_duration_seconds"):
         bounds = sorted({float(s.labels["le"]) for s in exported[name].samples if "le" in s.labels})
         assert (bounds[0], bounds[-2]) == (pytest.approx(1e-5), 10)
-
-
-class Since:
-    """How far series have moved since this was made."""
-
-    def __init__(self, server):
-        self._server, self._before = server, families(server)
-
-    def __call__(self, name, **labels):
-        name = f"tokendraw_{name}"
-        samples = (sample for family in self._before.values() for sample in family.samples)
-        before = sum(
-            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
-        )
-        return self._server.metric(name, **labels) - before
 
 
 def test_calls_are_counted_and_timed(server, connection, backend):
