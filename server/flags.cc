@@ -35,7 +35,7 @@ ABSL_FLAG(uint64_t, max_reply_bytes, 256 << 20, "Largest reply.");
 ABSL_FLAG(uint64_t, max_pending_bytes, 1 << 30,
           "Bytes of accepted requests and their replies; past it, callers are told to retry.");
 ABSL_FLAG(uint64_t, max_pending_work, 0,
-          "Accepted work, in logits to read. 0 is 2^32 on a GPU and 2^27 a worker without.");
+          "Accepted work, in logits to read. 0 is 2^30 a worker on a GPU and 2^27 without.");
 ABSL_FLAG(int, max_calls, 1024, "Open calls and streams, those still being received included.");
 ABSL_FLAG(int, max_connections, 1024, "Open connections.");
 ABSL_FLAG(absl::Duration, max_connection_age, absl::ZeroDuration(),
@@ -149,7 +149,8 @@ absl::StatusOr<ServerOptions> ParseFlags(int argc, char** argv) {
   TD_RETURN_IF_ERROR(ValidateFlags());
   TD_ASSIGN_OR_RETURN(std::vector<uid_t> uids, AllowedUsers());
 
-  const RequestLimits limits{GetFlag(FLAGS_max_request_bytes), GetFlag(FLAGS_max_reply_bytes)};
+  const RequestLimits limits{GetFlag(FLAGS_max_request_bytes), GetFlag(FLAGS_max_reply_bytes),
+                             GetFlag(FLAGS_max_pending_bytes) + GetFlag(FLAGS_max_request_bytes)};
   return ServerOptions{
       .backend = {GetFlag(FLAGS_backend), GetFlag(FLAGS_device), GetFlag(FLAGS_cuda_form)},
       .engine = {.scheduler = {GetFlag(FLAGS_workers), GetFlag(FLAGS_slot_bytes),

@@ -103,6 +103,7 @@ absl::Status Flatten(const json& value, std::span<const uint64_t> shape,
 }  // namespace
 
 absl::StatusOr<Matrix> ReadJson(std::string_view text, const ReadOptions& options) try {
+  if (!options.column.empty()) return BadField("--column", "set", "unset for JSON; use --tensor");
   // In JSON Lines, each line is a document that gives a row.
   const std::string quoted = QuoteBareWords(text);
   std::vector<std::string_view> documents =
@@ -110,6 +111,11 @@ absl::StatusOr<Matrix> ReadJson(std::string_view text, const ReadOptions& option
   if (documents.size() < 2 || !json::accept(documents.front())) documents = {quoted};
   json rows = json::array();
   for (const std::string_view one : documents) {
+    if (documents.size() > 1 && !json::accept(one)) {
+      const auto line = 1 + std::count(quoted.data(), one.data(), '\n');
+      return absl::InvalidArgumentError(
+          absl::StrCat("line ", line, ": ", Quoted(one), " is not JSON"));
+    }
     TD_ASSIGN_OR_RETURN(json document, Parse(one));
     TD_ASSIGN_OR_RETURN(
         const json* row,

@@ -118,7 +118,7 @@ bool StandsForNumber(std::string_view word) {
   const bool fullwidth = word >= "\uFF10" && word < "\uFF1A";
   const bool look_alike = std::ranges::any_of(word, absl::ascii_isdigit) &&
                           word.find_first_not_of("0123456789.eOoIlSB+-") == word.npos;
-  const size_t point = word.rfind('.');
+  const size_t point = word.find_last_of(".,");
   const bool decimal = point < 3 && AllDigits(word.substr(point + 1));
   return fullwidth || decimal || (!date && look_alike) ||
          (!date && !word.empty() && absl::ascii_isdigit(word.front()));
@@ -127,6 +127,7 @@ bool StandsForNumber(std::string_view word) {
 // Whether a line is words. Every delimiter counts, so that a row which uses another is not lost.
 bool ReadsAsWords(std::string_view text) {
   const Fields words = absl::StrSplit(text, absl::ByAnyChar(" \t,;\"[]"), absl::SkipEmpty());
+  if (words.size() == 2 && !absl::StrContains(text, ' ') && StandsForNumber(text)) return false;
   if (words.empty() || ParseNumber(words.front()) || StandsForNumber(words.front())) return false;
   int lead = 0;
   // "Step 7" is a title, but "about 1.5" may be a value.

@@ -79,9 +79,11 @@ struct Batch {
   Column indices;  // the row of each output; without it, output i samples row i
   int64_t rows = 0;
   bool probabilities = false;
-  bool adjusted = false;          // Staging sets this if there is a mask or a table
-  bool may_race_at_once = false;  // and this, unless the host can rule out RacesAtOnce
-  bool lean = false;  // and this, for plain logits, one token each, and no filter of chain.h
+  // Staging sets these four, which choose the GPU's way.
+  bool adjusted = false;  // there is a mask or a table
+  bool has_tables = false;
+  bool may_race_at_once = false;  // the host cannot rule out RacesAtOnce
+  bool lean = false;              // plain logits, one token each, and no filter of chain.h
   bool drafted = false;
   bool tidy = false;  // as in tidy.h
 

@@ -183,6 +183,7 @@ Batch Staging::Stage(const Batch& batch, int64_t first, int64_t count) {
   staged.outputs = count;
   const int32_t draft_ids = DropIdleHistories(staged) ? batch.drafts.width : 0;
   staged.tables = ReserveTables(staged, first, count, draft_ids);
+  staged.has_tables = !!staged.tables;
   staged.adjusted = staged.tables || staged.mask;
   Params simplest = batch.common;
   for (int i = 0; i < kNumParams; ++i) {

@@ -77,7 +77,7 @@ absl::Status CheckType(const char* name, const Batch& batch, const Column& membe
   if (column.ragged && (single || role >= Role::kPerOutput))
     return BadField(name, "ragged", "an array");
   if (role == Role::kResult && (column.place != Place::kDevice || !column.each)) {
-    return BadField(name, "shared or in host memory",
+    return BadField(name, "shared, or lacks TOKENDRAW_COLUMN_DEVICE",
                     "in device memory, with an entry for each output");
   }
   return absl::OkStatus();

@@ -206,7 +206,7 @@ typedef struct tokendraw_options {
   size_t max_control_bytes;
   int32_t no_workspace;  // nonzero: allocate none, because every call brings or borrows its own
   int64_t threads;       // on the CPU; 0 is one for each core
-  int64_t grow;          // nonzero: allocate more room for host arrays, instead of failing a call
+  int64_t grow;  // nonzero: the room for host arrays grows as needed; the workspace does not
 } tokendraw_options;
 
 typedef struct tokendraw_sampler tokendraw_sampler;

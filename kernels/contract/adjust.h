@@ -83,17 +83,24 @@ struct ListReader {
   int first = 0;
   int step = 1;
 
-  // Calls visit(position, value), with several loads under way at a time.
+  // Calls visit(position, value) for a list of integers. Loading them by halves needs no branch, so
+  // several loads are under way at a time.
   template <typename Visit>
-  TD_SHARED void ForEach(const View& list, int32_t size, Visit visit) const {
-    constexpr int kAhead = 8;
+  TD_SHARED void ForEach(const View list, int32_t size, Visit visit) const {
+    using Half [[gnu::may_alias]] = uint32_t;
+    constexpr int kAhead = 4;
+    const int wide = ElementBytes(list.dtype) == 8;
     for (int32_t start = first; start < size; start += kAhead * step) {
-      Element loaded[kAhead] = {};
+      uint32_t low[kAhead] = {};
+      uint32_t high[kAhead] = {};
       for (int i = 0; i < kAhead; ++i) {
-        if (start + i * step < size) loaded[i] = list[start + i * step];
+        const Half* halves =
+            static_cast<const Half*>(list.data) + (int64_t{start + i * step} << wide);
+        if (start + i * step < size) low[i] = halves[0];
+        if (start + i * step < size && wide) high[i] = halves[1];
       }
-      for (int i = 0; i < kAhead; ++i) {
-        if (start + i * step < size) visit(start + i * step, loaded[i].Integer());
+      for (int i = 0; i < kAhead && start + i * step < size; ++i) {
+        visit(start + i * step, Element{uint64_t{high[i]} << 32 | low[i], list.dtype}.Integer());
       }
     }
   }
@@ -102,9 +109,11 @@ struct ListReader {
   template <typename Visit>
   TD_SHARED bool ForEachId(const View& list, Visit visit) const {
     bool valid = true;
+    const int32_t vocab = task.row.vocab;
+    const bool padded = list.padded;
     ForEach(list, list.size, [&](int32_t position, int64_t id) {
-      if (id >= 0 && id < task.row.vocab) return visit(position, static_cast<int32_t>(id));
-      valid &= list.padded && id == -1;
+      if (id >= 0 && id < vocab) return visit(position, static_cast<int32_t>(id));
+      valid &= padded && id == -1;
     });
     return valid;
   }

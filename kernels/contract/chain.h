@@ -77,10 +77,13 @@ class Chain {
         return params_.epsilon_cutoff > 0;
       case Filter::kEta:
         return params_.eta_cutoff > 0;
-      default:
+      case Filter::kXtc:
         return params_.xtc_threshold > 0 &&
                WordsOf(params_, 0).word[2] < params_.xtc_probability * 0x1p32;
+      case Filter::kEnd:
+        break;
     }
+    return false;
   }
 
   // For the filters that only drop the tail.
@@ -96,11 +99,17 @@ class Chain {
         return plan_.MinPCutoff(band_.high);
       case Filter::kEpsilon:
         return LeastWithProbability(Log(params_.epsilon_cutoff), sums);
-      default:
+      case Filter::kEta: {
         const double log_eta = Log(params_.eta_cutoff);
         return LeastWithProbability(std::fmin(log_eta, log_eta / 2 - Surprises::Entropy(sums)),
                                     sums);
+      }
+      case Filter::kTypical:
+      case Filter::kXtc:
+      case Filter::kEnd:
+        break;
     }
+    return kLowest;
   }
 
   TD_SHARED void KeepFrom(float cutoff) {

@@ -190,6 +190,20 @@ int Gather(const Chunked& row, float cutoff, float* out) {
   return static_cast<int>(count);
 }
 
+int GatherBetween(std::span<const float> values, float low, float high, float* out) {
+  const Floats floats;
+  size_t count = 0;
+  for (size_t chunk = 0; chunk * kChunk < values.size(); ++chunk) {
+    ForEachVector(values, chunk, [&](Vector vector) HWY_ATTR {
+      const auto wanted = hn::And(hn::Ge(vector, hn::Set(floats, std::max(low, kLowest))),
+                                  hn::Lt(vector, hn::Set(floats, high)));
+      hn::StoreU(hn::Compress(vector, wanted), floats, out + count);
+      count += hn::CountTrue(floats, wanted);
+    });
+  }
+  return static_cast<int>(count);
+}
+
 int CountGreater(const Chunked& row, float value) {
   const Floats floats;
   size_t count = 0;
@@ -297,6 +311,7 @@ HWY_EXPORT(FindMaxima);
 HWY_EXPORT(WeighChunks);
 HWY_EXPORT(WeighEach);
 HWY_EXPORT(Gather);
+HWY_EXPORT(GatherBetween);
 HWY_EXPORT(CountGreater);
 HWY_EXPORT(SumSurprises);
 HWY_EXPORT(SumDeviations);
@@ -318,6 +333,10 @@ void WeighEach(std::span<const float> values, const Weigher& weigher, uint64_t* 
 
 int Gather(const Chunked& row, float cutoff, float* out) {
   return HWY_DYNAMIC_DISPATCH(Gather)(row, cutoff, out);
+}
+
+int GatherBetween(std::span<const float> values, float low, float high, float* out) {
+  return HWY_DYNAMIC_DISPATCH(GatherBetween)(values, low, high, out);
 }
 
 int CountGreater(const Chunked& row, float value) {

@@ -32,6 +32,9 @@ void WeighEach(std::span<const float> values, const Weigher& weigher, uint64_t* 
 // the row and one more chunk.
 int Gather(const Chunked& row, float cutoff, float* out);
 
+// Likewise for the values from `low` up to, but without, `high`.
+int GatherBetween(std::span<const float> values, float low, float high, float* out);
+
 int CountGreater(const Chunked& row, float value);
 
 // The sums of sums.h, over the values in a band.

@@ -14,22 +14,60 @@ float SelectLargest(std::span<float> values, size_t index) {
   return values[index];
 }
 
-uint64_t Mass(std::span<const float> values, const Weigher& weigher) {
+uint64_t Mass(std::span<const float> values, const Weigher& weigher, float from = kLowest) {
   const float unskipped = kInfinity;
   uint64_t total = 0;
   for (size_t first = 0; first < values.size(); first += kChunk) {
     uint64_t mass = 0;
     const auto chunk = values.subspan(first, std::min<size_t>(kChunk, values.size() - first));
-    WeighChunks({chunk, {&unskipped, 1}}, kLowest, weigher, &mass);
+    WeighChunks({chunk, {&unskipped, 1}}, from, weigher, &mass);
     total += mass;
   }
   return total;
 }
 
+// Narrows many values to a few, among which `limit` is reached, and lowers `limit` by the weight of
+// those above. Counts in bins propose the few, and exact weights decide, so a poor guess changes
+// nothing.
+std::span<float> Narrow(std::span<float> values, uint64_t total, uint64_t& limit,
+                        const Weigher& weigher, std::vector<float>& spare) {
+  constexpr int kBins = 512;
+  constexpr float kBinsPerDepth = 1024;  // a bin is 1/16 of a halving
+  constexpr size_t kSampleStep = 7;
+  if (values.size() < 1024 || weigher.probabilities) return values;
+  std::array<float, kBins> counts{};
+  for (size_t i = 0; i < values.size(); i += kSampleStep) {
+    ++counts[static_cast<int>(
+        std::min<float>((weigher.max - values[i]) * weigher.scale * kBinsPerDepth, kBins - 1))];
+  }
+  // From the tail, where a sample is reliable.
+  const auto bin_leaving = [&](double share) {
+    double tail = share * static_cast<double>(total - limit) / kSampleStep / kTopWeight;
+    int bin = kBins - 1;
+    for (double weight = std::exp2(-(bin + 0.5) / 16);
+         bin > 0 && (tail -= counts[bin] * weight) > 0; --bin)
+      weight *= std::exp2(1.0 / 16);
+    return bin;
+  };
+  const auto value_at = [&](int bin) {
+    return weigher.max - static_cast<float>(bin) / kBinsPerDepth / weigher.scale;
+  };
+  const float high = value_at(bin_leaving(1.15));
+  const float low = value_at(bin_leaving(0.87) + 1);
+  const uint64_t above = Mass(values, weigher, std::max(high, kLowest));
+  spare.resize(values.size() + kChunk);
+  const auto inside = std::span(spare).first(GatherBetween(values, low, high, spare.data()));
+  if (above >= limit || above + Mass(inside, weigher) < limit) return values;
+  limit -= above;
+  return inside;
+}
+
 // Halves the values around their median until the one that reaches `limit` is left.
-std::optional<float> SelectByWeight(std::span<float> values, uint64_t limit,
-                                    const Weigher& weigher) {
-  if (Mass(values, weigher) < limit) return std::nullopt;
+std::optional<float> SelectByWeight(std::span<float> values, uint64_t limit, const Weigher& weigher,
+                                    std::vector<float>& spare) {
+  const uint64_t total = Mass(values, weigher);
+  if (total < limit) return std::nullopt;
+  values = Narrow(values, total, limit, weigher, spare);
   while (values.size() > 1) {
     const size_t half = values.size() / 2;
     SelectLargest(values, half);
@@ -108,7 +146,8 @@ float RowIndex::CutoffAtWeight(uint64_t limit, float floor, const Weigher& weigh
   const auto reaching = std::ranges::count_if(maxima_, [&](float max) { return max >= floor; });
   for (const int k : {chunks / 8 + 1, chunks / 2 + 1, chunks, chunks + 1}) {
     const float bound = reaching < k ? floor : BoundFor(k);
-    if (const auto cutoff = SelectByWeight(Candidates(bound), limit, weigher)) return *cutoff;
+    if (const auto cutoff = SelectByWeight(Candidates(bound), limit, weigher, narrowed_))
+      return *cutoff;
     if (bound == floor) break;
   }
   return floor;

@@ -61,6 +61,7 @@ class RowIndex {
   std::vector<float> maxima_;
   std::vector<float> ranked_maxima_;
   std::vector<float> candidates_;
+  std::vector<float> narrowed_;
   std::span<float> gathered_;
   std::optional<float> gathered_from_;
   std::vector<uint64_t> running_;

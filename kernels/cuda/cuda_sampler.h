@@ -7,8 +7,8 @@
 //       {.dtype = TOKENDRAW_DTYPE_BF16, .logits = logits, .rows = 8, .vocab = 128256,
 //        .params = &params, .num_params = 1, .tokens = tokens}, stream);
 //
-// A call allocates nothing and does not wait for the GPU, unless it stages host arrays while two
-// earlier calls that did are still running. It is thread-safe.
+// Without `grow`, a call allocates nothing. It does not wait for the GPU, unless it stages host
+// arrays while two earlier calls that did are still running. It is thread-safe.
 #ifndef KERNELS_CUDA_CUDA_SAMPLER_H_
 #define KERNELS_CUDA_CUDA_SAMPLER_H_
 

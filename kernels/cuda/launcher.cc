@@ -171,7 +171,7 @@ absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
         Configure(form_, OutputsOf(job), teams.size, early_start_, stream, attributes);
     return cudaLaunchKernelExC(&config, kernel, arguments.data());
   };
-  if (std::ranges::any_of(job.batches, [](const Batch& batch) { return !!batch.tables; })) {
+  if (std::ranges::any_of(job.batches, &Batch::has_tables)) {
     TD_RETURN_IF_ERROR(ToStatus(run(TableKernel(), {}), "building the tables"));
   }
   const auto launch = [&](int team_size) {

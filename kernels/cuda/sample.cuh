@@ -285,15 +285,15 @@ __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
   TaskStorage& task = storage.task;
   const bool adjusted = !kLean && source.adjusted;
   RequestTask(task, work, index, source, slice);
-  // These two need the parameters before they read the row.
+  // These two need more than the row's address before they read it.
   if (adjusted || source.may_race_at_once) {
-    PrefetchStart(slice);
-    ReceiveParam(task);
-    if (adjusted) SetUpAdjustments(task, work, index);
+    if (source.params_first) ReceiveParam(task);
+    if (adjusted) SetUpAdjustments(task, work, index, source.params_first);
     __syncthreads();  // the parameters and the adjustments are written before they are read
     if (adjusted) slice.steps = task.slice.steps;
     if (adjusted) task.adjustments.PrefetchFor(slice);
     if (source.may_race_at_once && RacesAtOnce(task.params, slice.vocab)) {
+      PrefetchStart(slice);
       CompleteTask(task);
       __syncthreads();  // the task is complete before the race reads it
       return RaceRowAndLeave(team, kLowest);
@@ -301,7 +301,7 @@ __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
   }
   __syncwarp();  // a warp's lanes start the scan together, which keeps their loads coalesced
   const auto receive = [&] {
-    if (!adjusted && !source.may_race_at_once) ReceiveParam(task);
+    if (!source.params_first) ReceiveParam(task);
   };
   const RowTop top =
       FindTop(storage.top, team, {slice, task.adjustments}, receive, [&] { CompleteTask(task); });

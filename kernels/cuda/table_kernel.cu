@@ -94,6 +94,7 @@ struct Builder {
   TD_DEVICE void AddEdit(const ControlWord& word, int bit, const Edit& part) {
     if (!(word.edited >> bit & 1)) return;  // only if the list was rewritten meanwhile
     Edit& edit = table.edits[word.EditAt(bit)];
+    __builtin_assume(__isGlobal(&edit));
     if (part.history == Edit::kBiased) {
       edit.bias = part.bias;
       valid &= !(atomicOr(&edit.history, Edit::kBiased) & Edit::kBiased);

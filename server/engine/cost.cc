@@ -27,7 +27,10 @@ uint64_t WorkPerOutput(const Batch& batch) {
       1 + wanted.kept + wanted.entropy + (chained ? 4 : 0) + (MayRace(batch) ? samples - 1 : 0);
   // Each sample's rank reads the row again, which is cheaper than weighing it.
   if (wanted.logprobs()) passes += 1 + samples / 4;
-  uint64_t ids = batch.drafts.width;
+  // Without top-k before it, top-p may have to select among the whole row.
+  const bool top_p = batch.common.top_p < 1 || batch.params[TD_PARAM_INDEX(top_p)];
+  if (top_p && (batch.common.top_k <= 0 || batch.common.top_k > 1024)) passes += 2;
+  uint64_t ids = batch.drafts.width + wanted.max_kept;
   for (int i = 0; i < kNumControls; ++i) ids += batch.controls[i].width;
   return kPerOutput + passes * batch.logits.width + kPerSample * samples + kPerListedId * ids +
          8 * FixedResultBytes(batch);

@@ -18,7 +18,7 @@ namespace tokendraw {
 class Engine {
  public:
   static constexpr int64_t kMaxOutputs = 1 << 16;
-  static constexpr int64_t kMaxRaceLogits = 1 << 29;  // samples times the vocabulary
+  static constexpr int64_t kMaxRaceLogits = 1 << 28;  // samples times the vocabulary
 
   struct Options {
     Scheduler::Options scheduler;

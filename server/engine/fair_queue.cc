@@ -11,7 +11,7 @@ void FairQueue::Push(Entry entry) {
   entries.push_back(std::move(entry));
 }
 
-std::optional<FairQueue::Turn> FairQueue::Pop(size_t room) {
+std::optional<FairQueue::Turn> FairQueue::Pop(Load room) {
   if (turns_.empty()) return std::nullopt;
   std::deque<Entry>& entries = *turns_.front();
   Entry& entry = entries.front();
@@ -20,7 +20,8 @@ std::optional<FairQueue::Turn> FairQueue::Pop(size_t room) {
             entry.job->Interest(Clock::now()),
             entry.queued_at};
   if (turn.dropped.ok()) {
-    const auto fit = static_cast<int64_t>(room / entry.bytes_per_output);
+    const auto fit = static_cast<int64_t>(
+        std::min(room.bytes / entry.bytes_per_output, room.work / entry.job->work_per_output()));
     turn.piece.count = std::min({turn.piece.count, entry.outputs_per_turn, fit});
     if (turn.piece.count == 0) return std::nullopt;
   }

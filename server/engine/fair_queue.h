@@ -11,6 +11,7 @@
 #include <unordered_map>
 
 #include "absl/status/status.h"
+#include "server/engine/admission.h"
 #include "server/engine/job.h"
 
 namespace tokendraw {
@@ -33,8 +34,8 @@ class FairQueue {
 
   bool empty() const { return turns_.empty(); }
   void Push(Entry entry);
-  // Nothing if the queue is empty, or if the next output needs more than `room` bytes.
-  std::optional<Turn> Pop(size_t room);
+  // Nothing if the queue is empty, or if the next output does not fit.
+  std::optional<Turn> Pop(Load room);
 
  private:
   std::unordered_map<std::string, std::deque<Entry>> by_caller_;

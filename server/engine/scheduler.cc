@@ -15,7 +15,7 @@ constexpr uint64_t kUnstagedDiscount = 16;
 constexpr uint64_t kWorkPerWakeUp = 200'000;
 
 Worker::Source OnlyPiece(Piece piece) {
-  return [left = std::optional(std::move(piece))](size_t) mutable {
+  return [left = std::optional(std::move(piece))](Load) mutable {
     return std::exchange(left, std::nullopt);
   };
 }
@@ -174,7 +174,7 @@ void Scheduler::Drain(Seat& seat, const Worker::Source& source) {
 }
 
 void Scheduler::Run(Seat& seat) {
-  const Worker::Source source = [this](size_t room) { return Claim(room); };
+  const Worker::Source source = [this](Load room) { return Claim(room); };
   while (true) {
     {
       Lock lock(mutex_);
@@ -187,7 +187,7 @@ void Scheduler::Run(Seat& seat) {
   }
 }
 
-std::optional<Piece> Scheduler::Claim(size_t room) {
+std::optional<Piece> Scheduler::Claim(Load room) {
   while (true) {
     Lock lock(mutex_);
     std::optional<FairQueue::Turn> turn = stopped_.ok() ? queue_.Pop(room) : std::nullopt;

@@ -66,7 +66,7 @@ class Scheduler {
   void Run(Seat& seat);
   void Drain(Seat& seat, const Worker::Source& source);
   void Release(Seat& seat);
-  std::optional<Piece> Claim(size_t room);
+  std::optional<Piece> Claim(Load room);
   void Settle(const Piece& piece, const absl::Status& status);
   void WakeOne() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void WakeOneIfNeeded() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

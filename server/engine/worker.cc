@@ -78,7 +78,8 @@ absl::Status Worker::Fill(int index, const Source& source) {
   for (uint64_t work = 0; work < batch_work_;) {
     // Replies should not wait for a long packing to end.
     TD_RETURN_IF_ERROR(RetireIfFinished());
-    std::optional<Piece> piece = source(slot.Room());
+    // A heavy output waits for a batch of its own, so that small ones do not wait for it.
+    std::optional<Piece> piece = source({slot.Room(), work == 0 ? UINT64_MAX : batch_work_ - work});
     if (!piece) break;
     if (slot.pieces().empty()) observer_.OnSlotsInUse(1);
     work += piece->count * piece->job->work_per_output();

@@ -21,8 +21,8 @@ namespace tokendraw {
 
 class Worker {
  public:
-  // Yields a piece that fits in `room` bytes, if one is waiting.
-  using Source = std::function<std::optional<Piece>(size_t room)>;
+  // Yields a piece that fits in `room`, if one is waiting.
+  using Source = std::function<std::optional<Piece>(Load room)>;
   // Takes each piece once its results are in its job.
   using Sink = std::function<void(const Piece&)>;
 

@@ -49,13 +49,15 @@ struct Source {
   bool valid_index;
   bool adjusted;
   bool may_race_at_once;
+  bool params_first;  // the parameters are needed before the scan
 };
 
 TD_DEVICE Source SourceOf(const Work& work, int index) {
   if (work.indirect) AwaitEarlierKernels();
   return work.With(index, [](const Batch& batch, int64_t output) {
     const Lookup row = LookUp(batch.indices, output, batch.rows);
-    return Source{RowOf(batch, row.entry), row.valid, batch.adjusted, batch.may_race_at_once};
+    return Source{RowOf(batch, row.entry), row.valid, batch.adjusted, batch.may_race_at_once,
+                  batch.may_race_at_once || (!kLean && batch.has_tables)};
   });
 }
 
@@ -107,9 +109,9 @@ TD_DEVICE void ReceiveParam(TaskStorage& task) {
 }
 
 // For a row with a mask or a table. A __syncthreads follows.
-TD_DEVICE void SetUpAdjustments(TaskStorage& task, const Work& work, int index) {
+TD_DEVICE void SetUpAdjustments(TaskStorage& task, const Work& work, int index, bool with_table) {
   const unsigned penalty = OwnItem() - TD_PARAM_INDEX(repetition_penalty);
-  if (penalty < 3)
+  if (penalty < 3 && with_table)
     (&task.adjustments.penalties.repetition)[penalty] =
         static_cast<float>(GetParam(task.params, OwnItem()).Real());
   if (OwnItem() != kKeeper) return;

@@ -146,6 +146,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const Options& optio
     grpc::ServerBuilder probe_builder;
     // Anyone may reach this port, and a probe is tiny.
     probe_builder.SetMaxReceiveMessageSize(4096);
+    probe_builder.SetResourceQuota(grpc::ResourceQuota("probes").Resize(16 << 20));
     probe_builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS,
                                      kMaxProbeConnections);
     probe_builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 5'000);

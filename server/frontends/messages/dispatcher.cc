@@ -81,6 +81,14 @@ class Dispatcher::Exchange final : public Receiver, public std::enable_shared_fr
     step_id_ = survey.step_id;
     TD_RETURN_IF_ERROR(
         ValidateRange("the number of params", survey.params, 0, Engine::kMaxOutputs));
+    TD_RETURN_IF_ERROR(
+        ValidateRange("the number of drafts", survey.drafts, 0, Engine::kMaxOutputs));
+    if (survey.parsed_bytes > parts_.limits.max_parsed_bytes) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the request's lists could take ", survey.parsed_bytes,
+                       " bytes once parsed, but the server allows ", parts_.limits.max_parsed_bytes,
+                       "; send fewer rows or shorter lists"));
+    }
     TD_RETURN_IF_ERROR(parts_.engine.Admit(
         *ticket_, {std::max(wire_bytes, survey.parsed_bytes), wire_bytes / sizeof(float)}));
     TD_RETURN_IF_ERROR(is_step ? Parse(bytes, step_) : Parse(bytes, *step_.mutable_request()));

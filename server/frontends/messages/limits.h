@@ -12,6 +12,8 @@ struct RequestLimits {
 
   uint64_t max_request_bytes = 0;
   uint64_t max_reply_bytes = 0;
+  // Admission lets a lone request run whatever its size, so this is what bounds that one.
+  uint64_t max_parsed_bytes = UINT64_MAX;
 };
 
 }  // namespace tokendraw

@@ -12,6 +12,8 @@ using google::protobuf::io::CodedInputStream;
 
 // A one-byte varint becomes eight.
 constexpr uint64_t kListGrowth = 8;
+// An unknown field of two bytes is kept as an entry and a string.
+constexpr uint64_t kPerField = 48;
 
 bool IsMessage(uint32_t tag, int field) {
   return tag == WireFormatLite::MakeTag(field, WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
@@ -28,8 +30,11 @@ void SurveyFields(CodedInputStream& input, Survey& survey) {
       ++survey.params;
       survey.parsed_bytes += 2 * sizeof(v1::Params);  // with its validated twin
     }
-    if (IsMessage(tag, v1::SampleRequest::kDraftsFieldNumber))
+    if (IsMessage(tag, v1::SampleRequest::kDraftsFieldNumber)) {
+      ++survey.drafts;
       survey.parsed_bytes += 2 * sizeof(v1::Draft);
+    }
+    survey.parsed_bytes += kPerField;
   }
 }
 

@@ -12,6 +12,7 @@ namespace tokendraw {
 struct Survey {
   uint64_t step_id = 0;
   int64_t params = 0;
+  int64_t drafts = 0;
   uint64_t parsed_bytes = 0;  // an estimate from above
 };
 

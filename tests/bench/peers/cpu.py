@@ -6,12 +6,21 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.bench.peers.cells import BUNDLE, HEADLINE, MODES, ROOT
+from tests.bench.peers.cells import BUNDLE, HEADLINE, ROOT
 from tests.bench.peers.logits import make_logits
 
 ROWS = 64
 # The two programs take turns, so that other load on the machine slows both alike.
-ROUNDS = 5
+ROUNDS = 3
+CHAINS = {
+    "top-k 50, top-p 0.9": ("top_k", 50, "top_p", 0.9),
+    "top-p 0.9": ("top_p", 0.9),
+    "top-n-sigma 1": ("top_n_sigma", 1),
+    "typical 0.9": ("typical_p", 0.9),
+    "XTC 0.1": ("xtc_threshold", 0.1, "xtc_probability", 1),
+    "top-k 50, typical 0.9": ("top_k", 50, "typical_p", 0.9),
+    "top-k 50, XTC 0.1": ("top_k", 50, "xtc_threshold", 0.1, "xtc_probability", 1),
+}
 BUILD_LLAMA_CHAIN = """
 set -e
 . bazel/environment.sh
@@ -32,8 +41,8 @@ def compare():
         make_logits(HEADLINE._replace(dtype="fp32"), ROWS, "cpu").numpy().tofile(rows)
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
         print("| Mode | tokendraw, us a row | llama.cpp, us a row | Speed-up |\n|---|--:|--:|--:|")
-        for name in ("top_k_first", "top_p"):
-            arguments = [rows, HEADLINE.vocab, MODES[name].top_k, MODES[name].top_p]
+        for name, chain in CHAINS.items():
+            arguments = [rows, HEADLINE.vocab, *chain]
             rounds = [(_time(ours, arguments), _time(theirs, arguments)) for _ in range(ROUNDS)]
             our_us, their_us = map(statistics.median, zip(*rounds, strict=True))
             print(f"| {name} | {our_us:.1f} | {their_us:.1f} | {their_us / our_us:.1f}x |")

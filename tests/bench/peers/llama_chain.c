@@ -1,13 +1,14 @@
-// llama_chain FILE VOCAB TOP_K TOP_P
+// llama_chain FILE VOCAB [PARAMETER VALUE]...
 //
 // Prints the median microseconds that llama.cpp's sampler chain takes for a row of FILE, which
 // holds raw fp32 logits. A row is sampled as by llama_sampler_sample(), which itself needs a model.
 #include <llama.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
-enum { kMaxRows = 64, kSamples = 8 * kMaxRows };
+enum { kMaxRows = 64, kSamples = 2 * kMaxRows };
 
 static double NowUs(void) {
   struct timespec now;
@@ -28,10 +29,20 @@ static void Sample(struct llama_sampler* chain, const float* logits, int vocab,
   llama_sampler_accept(chain, candidates.data[candidates.selected].id);
 }
 
+// By tokendraw's names. XTC always applies, so its probability adds nothing.
+static struct llama_sampler* Filter(const char* name, double value) {
+  if (strcmp(name, "top_k") == 0) return llama_sampler_init_top_k((int)value);
+  if (strcmp(name, "top_p") == 0) return llama_sampler_init_top_p(value, 1);
+  if (strcmp(name, "top_n_sigma") == 0) return llama_sampler_init_top_n_sigma(value);
+  if (strcmp(name, "typical_p") == 0) return llama_sampler_init_typical(value, 1);
+  if (strcmp(name, "xtc_threshold") == 0) return llama_sampler_init_xtc(1, value, 1, 1);
+  return NULL;
+}
+
 int main(int argc, char** argv) {
-  const int vocab = argc == 5 ? atoi(argv[2]) : 0;
+  const int vocab = argc >= 3 && argc % 2 == 1 ? atoi(argv[2]) : 0;
   if (vocab <= 0) {
-    fputs("usage: llama_chain FILE VOCAB TOP_K TOP_P\n", stderr);
+    fputs("usage: llama_chain FILE VOCAB [PARAMETER VALUE]...\n", stderr);
     return 2;
   }
   float* logits = calloc((size_t)kMaxRows * vocab, sizeof *logits);
@@ -44,8 +55,10 @@ int main(int argc, char** argv) {
   }
 
   struct llama_sampler* chain = llama_sampler_chain_init(llama_sampler_chain_default_params());
-  if (atoi(argv[3]) > 0) llama_sampler_chain_add(chain, llama_sampler_init_top_k(atoi(argv[3])));
-  llama_sampler_chain_add(chain, llama_sampler_init_top_p(atof(argv[4]), 1));
+  for (int i = 3; i < argc; i += 2) {
+    struct llama_sampler* filter = Filter(argv[i], atof(argv[i + 1]));
+    if (filter) llama_sampler_chain_add(chain, filter);
+  }
   llama_sampler_chain_add(chain, llama_sampler_init_dist(1));
 
   double us[kSamples];
