@@ -13,9 +13,14 @@ def host_memory(server, field):
     return int(re.search(rf"^{field}:\s+(\d+) kB", status, re.MULTILINE)[1]) / 1024
 
 
-def allowed_growth(workers, slot_bytes, max_pending_bytes, max_request_bytes):
-    """The bound of docs/operations.md, without the requests that arrive unannounced."""
-    return (2 * workers * slot_bytes + 3 * max_pending_bytes + 2 * max_request_bytes) / MIB + 64
+def allowed_growth(workers, slot_bytes, max_pending_bytes, max_request_bytes, max_reply_bytes):
+    """The bound of docs/operations.md."""
+    limits = max_pending_bytes + max_request_bytes + max_reply_bytes
+    return (workers * (2 * slot_bytes + 32 * MIB) + 3 * limits) / MIB + 64
+
+
+def flags_of(limits):
+    return [f"--{name}={value}" for name, value in limits.items()]
 
 
 def _nvml(query):

@@ -12,6 +12,7 @@ from grpc import StatusCode
 from tests.e2e.wire import CODES, MIB, Connection, announce, fails, pushback_ms, response_of
 from tests.e2e.work import (
     MAX_VOCAB,
+    ROOM_FOR_ANY_WORK,
     Work,
     slow_work,
     steady_caller,
@@ -52,17 +53,32 @@ def test_huge_requests_do_not_starve_small_ones(server, connection):
 
 def test_work_past_the_budget_is_refused_with_pushback():
     with Server("--max_pending_work=100000000") as server, Connection(server.address) as greedy:
-        huge, stream = slow_work(greedy, 30), greedy.stream()
+        # Without deadlines, which would be refused first.
+        huge, stream = slow_work(greedy, 30), greedy.stream(timeout=None)
         with until_accepted(server):
             call = greedy.start(huge.request)
-        for sampler in (greedy, stream):
+        for sample in (greedy.stub.Sample, stream.sample):
             with refused(server, "work"):
-                sampler.sample(huge.request)
+                sample(huge.request)
         with Connection(server.address) as modest:
             Work(16, MAX_VOCAB).run(modest)
         assert call.cancel()
         wait_until_idle(server)
         Work(100, MAX_VOCAB).run(stream)
+
+
+def test_a_call_that_would_miss_its_deadline_is_refused_before_any_work():
+    with Server(ROOM_FOR_ANY_WORK) as server, Connection(server.address) as caller:
+        huge = slow_work(caller, 30)
+        with until_accepted(server):
+            call = caller.start(huge.request)
+        accepted = server.metric("tokendraw_logits_bytes_total")
+        with refused(server, "deadline"):
+            caller.stub.Sample(huge.request, timeout=5)
+        assert server.metric("tokendraw_logits_bytes_total") == accepted
+        small = Work()
+        small.check(caller.stub.Sample(small.request, timeout=5))
+        assert call.cancel()
 
 
 @pytest.mark.parametrize("ending", ["DEADLINE_EXCEEDED", "CANCELLED"])

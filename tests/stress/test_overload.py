@@ -11,7 +11,7 @@ from tokendraw.v1 import sampler_pb2 as pb
 from tests.e2e.wire import CODES, MIB, Connection
 from tests.e2e.work import MAX_OUTPUTS, MAX_VOCAB, Work, outputs_per_second, wait_until_idle
 from tests.stress.load import Load, Tally
-from tests.stress.memory import allowed_growth, host_memory
+from tests.stress.memory import allowed_growth, flags_of, host_memory
 from tests.support.server import Server
 
 LIMITS = {
@@ -19,13 +19,14 @@ LIMITS = {
     "slot_bytes": 8 * MIB,
     "max_pending_bytes": 32 * MIB,
     "max_request_bytes": 5 * MIB,
+    "max_reply_bytes": 10 * MIB,
 }
 CALL_SECONDS = 0.04  # Long enough for Python to offer ten times as many.
 
 
 @contextlib.contextmanager
 def within_the_memory_bound(backend, max_pending_work, arriving_mib=0):
-    flags = [f"--{name}={value}" for name, value in LIMITS.items()]
+    flags = flags_of(LIMITS)
     with Server(*flags, f"--max_pending_work={max_pending_work}", backend=backend) as server:
         idle, at_start = host_memory(server, "VmRSS"), host_memory(server, "VmHWM")
         yield server

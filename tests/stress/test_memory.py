@@ -1,0 +1,120 @@
+"""The bound of docs/operations.md holds, and memory goes back to the system."""
+
+import contextlib
+import time
+
+import grpc
+import numpy as np
+import pytest
+from grpc import StatusCode
+
+from tests.e2e.wire import MIB, SERVICE, TIMEOUT, Connection, announce, fails, request_of
+from tests.e2e.work import MAX_VOCAB, Work
+from tests.python.support import wait_until
+from tests.stress.memory import allowed_growth, flags_of, host_memory
+from tests.support.server import Server, free_port
+
+
+def limits_of(scale):
+    return {
+        "workers": 2,
+        "slot_bytes": 5 * scale * MIB,
+        "max_pending_bytes": 8 * scale * MIB,
+        "max_request_bytes": 4 * scale * MIB,
+        "max_reply_bytes": 32 * scale * MIB,
+    }
+
+
+def with_lists(**params):
+    return request_of(np.zeros(MAX_VOCAB // 4), params)
+
+
+# Each is about as large as the limits of its scale allow.
+LARGEST = {
+    "kept": lambda scale: Work(31 * scale, 128_256, output={"kept": True}).request,
+    "top_n": lambda scale: (
+        Work(31 * scale, 1 << 17, output={"logprobs": {"top_n": 1 << 17}}).request
+    ),
+    "samples": lambda scale: Work(200 * scale, 4, num_samples=16_384).request,
+    "logits": lambda scale: request_of(np.zeros((7 * scale, 1 << 17))),
+    "history": lambda scale: with_lists(prompt_token_ids=[1] * (scale * 1_300_000)),
+    "bias": lambda scale: with_lists(logit_bias=dict.fromkeys(range(scale << 15), 1)),
+    "params": lambda scale: request_of([1], *[{}] * (scale << 13), indices=[0] * (scale << 13)),
+}
+
+
+def burst(server, request, callers):
+    """Returns how many were answered; the others must have been told to retry."""
+    payload = request.SerializeToString()
+    with contextlib.ExitStack() as stack:
+        channels = [stack.enter_context(Connection(server.address)).channel for _ in range(callers)]
+        methods = [channel.unary_unary(f"/{SERVICE}/Sample") for channel in channels]
+        calls = [method.future(payload, TIMEOUT, announce(len(payload))) for method in methods]
+        codes = [call.code() for call in calls]
+    assert set(codes) <= {StatusCode.OK, StatusCode.UNAVAILABLE}, [c.details() for c in calls]
+    return codes.count(StatusCode.OK)
+
+
+def test_the_largest_requests_and_replies_stay_inside_the_bound(long):
+    """On one server, since what one kind has freed may not suit the next."""
+    scale = 8 if long else 1
+    limits = limits_of(scale)
+    with Server(*flags_of(limits)) as server:
+        idle = host_memory(server, "VmRSS")
+        for name, build in LARGEST.items():
+            assert burst(server, build(scale), callers=6) > 0
+            growth = host_memory(server, "VmHWM") - idle
+            print(f"\n{name}: {growth:.0f} MiB above idle, bound {allowed_growth(**limits):.0f}")
+            assert growth <= allowed_growth(**limits), name
+
+
+# Fields of a SampleRequest that are far larger once parsed.
+SWELLING = {
+    "indices": (b"\x1a\x80\x80\xc0\x01" + bytes(3 * MIB), "once parsed"),
+    "history": (with_lists(prompt_token_ids=[1] * (2 * MIB)).SerializeToString(), "once parsed"),
+    "drafts": (b"\x3a\0" * MIB, "the number of drafts"),
+    "params": (b"\x12\0" * MIB, "the number of params"),
+    "unknown": (b"\x7a\0" * MIB, "once parsed"),
+}
+
+
+@pytest.mark.parametrize("name", SWELLING)
+def test_a_request_that_would_swell_is_refused_unparsed(name):
+    payload, cause = SWELLING[name]
+    with Server(*flags_of(limits_of(1))) as server, Connection(server.address) as connection:
+        before = host_memory(server, "VmHWM")
+        assert cause in connection.send_bytes.future(payload, TIMEOUT).details()
+        assert host_memory(server, "VmHWM") < before + 16
+
+
+def test_memory_goes_back_after_bursts(long):
+    request = request_of(np.zeros((60 if long else 16, MAX_VOCAB), np.float32), {"temperature": 0})
+    with Server("--workers=2") as server:
+        idle = host_memory(server, "RssAnon")
+        for _ in range(3):
+            assert burst(server, request, callers=4) > 0
+        busy, began = host_memory(server, "RssAnon"), time.monotonic()
+        assert host_memory(server, "VmHWM") > idle + 128
+        wait_until(lambda: host_memory(server, "RssAnon") < idle + 80, 20)
+        print(
+            f"\n{idle:.0f} MiB idle, {busy:.0f} after the bursts, and"
+            f" {host_memory(server, 'RssAnon'):.0f} after {time.monotonic() - began:.1f} s"
+        )
+
+
+def test_a_small_compressed_call_is_served(cpu):
+    work = Work()
+    work.check(cpu.stub.Sample(work.request, timeout=TIMEOUT, compression=grpc.Compression.Gzip))
+
+
+@pytest.mark.parametrize("compression", [grpc.Compression.Gzip, grpc.Compression.Deflate])
+def test_the_probe_port_inflates_nothing(compression):
+    address = f"127.0.0.1:{free_port()}"
+    with Server(f"--probe_listen={address}") as server, Connection(address) as probe:
+        assert probe.serving()
+        before = host_memory(server, "VmHWM")
+        check = probe.channel.unary_unary("/grpc.health.v1.Health/Check")
+        with fails(StatusCode.UNIMPLEMENTED, "disabled"):
+            check(bytes(48 * MIB), TIMEOUT, compression=compression)
+        assert host_memory(server, "VmHWM") < before + 24
+        assert probe.serving()
