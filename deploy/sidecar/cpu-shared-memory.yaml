@@ -1,11 +1,13 @@
 # A decoder with tokendraw beside it on the CPU backend. Logits pass through shared memory that the
-# sidecar hands out over a Unix socket. Needs Kubernetes 1.29; set the two images first.
+# sidecar hands out over a Unix socket. Beyond one row a step, gpu-dra.yaml is faster.
+# Needs Kubernetes 1.29; set the two images first.
 apiVersion: v1
 kind: Pod
 metadata:
   name: decoder-cpu-sampler
 spec:
   automountServiceAccountToken: false
+  nodeSelector: {kubernetes.io/arch: amd64}
   securityContext:
     runAsNonRoot: true
     seccompProfile:
@@ -23,8 +25,11 @@ spec:
         - --shared_socket=/run/tokendraw/lease.sock
         # The decoder's runAsUser.
         - --shared_uids=1000
+        # The memory limit follows from these four and --workers: see docs/operations.md.
         - --max_shared_bytes=268435456
-        - --max_pending_bytes=536870912
+        - --max_pending_bytes=268435456
+        - --max_request_bytes=134217728
+        - --max_reply_bytes=67108864
         # The default is one for each of the node's cores.
         - --workers=2
         - --log_format=json

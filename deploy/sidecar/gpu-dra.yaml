@@ -1,5 +1,5 @@
-# A decoder with tokendraw beside it on the same GPU, so that logits stay there (CUDA IPC). The
-# device plugin gives each container a GPU of its own; one DRA claim gives both the same one.
+# The fastest sidecar: tokendraw shares the decoder's GPU, so that logits stay there (CUDA IPC).
+# The device plugin gives each container a GPU of its own; one DRA claim gives both the same one.
 # Needs Kubernetes 1.34 and NVIDIA's DRA driver; set the two images first.
 apiVersion: resource.k8s.io/v1
 kind: ResourceClaimTemplate
@@ -19,6 +19,7 @@ metadata:
   name: decoder-gpu-sampler
 spec:
   automountServiceAccountToken: false
+  nodeSelector: {kubernetes.io/arch: amd64}
   resourceClaims:
     - {name: gpu, resourceClaimTemplateName: decoder-gpu}
   tolerations:
@@ -43,8 +44,11 @@ spec:
         - --probe_listen=0.0.0.0:50052
         - --metrics_listen=0.0.0.0:9464
         - --shared_socket=/run/tokendraw/lease.sock
+        # The memory limit follows from these four and --workers: see docs/operations.md.
         - --max_shared_bytes=268435456
-        - --max_pending_bytes=536870912
+        - --max_pending_bytes=268435456
+        - --max_request_bytes=134217728
+        - --max_reply_bytes=67108864
         # Each worker takes GPU memory from the decoder.
         - --workers=1
         - --log_format=json
@@ -76,7 +80,7 @@ spec:
   containers:
     - name: decoder
       image: your-decoder
-      # For your decoder to pass to its client.
+      # For your decoder to pass to its client, with cuda_ipc=True.
       env:
         - {name: TOKENDRAW_ADDRESS, value: "127.0.0.1:50051"}
         - {name: TOKENDRAW_SHARED_SOCKET, value: /run/tokendraw/lease.sock}

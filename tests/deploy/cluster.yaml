@@ -3,7 +3,7 @@ apiVersion: v1
 kind: Node
 metadata:
   name: gpu-node
-  labels: {kubernetes.io/hostname: gpu-node}
+  labels: {kubernetes.io/hostname: gpu-node, kubernetes.io/arch: amd64}
 spec:
   taints:
     - {key: nvidia.com/gpu, effect: NoSchedule}

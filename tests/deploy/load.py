@@ -9,6 +9,9 @@ import numpy as np
 from tokendraw.v1 import sampler_pb2 as api
 from tokendraw.v1.sampler_pb2_grpc import SamplerStub
 
+from tests.e2e.buffers import HostBuffer
+from tests.e2e.local_steps import LocalSteps
+
 
 def request(row, outputs):
     logits = api.Logits(rows=1, vocab=len(row), dtype=api.DTYPE_F32, data=row.tobytes())
@@ -18,6 +21,9 @@ def request(row, outputs):
 ROW = np.random.default_rng(0).standard_normal(1 << 15, dtype=np.float32)
 SMALL = request(ROW[:100], 4)
 LARGE = request(ROW, 384)
+# Parsing it outlasts a timeout of 1 ms, so it expires instead of being refused.
+SLOW_TO_READ = request(ROW, 1)
+SLOW_TO_READ.params[0].logit_bias.update(dict.fromkeys(range(len(ROW)), 0))
 NAN = request(np.full(100, np.nan, np.float32), 1)
 
 
@@ -30,8 +36,16 @@ def step(message, timeout_ms=0):
     return lambda stub: list(stub.SampleStream(iter(steps), timeout=30))
 
 
+def local_step(socket_path):
+    def call(_stub):
+        with HostBuffer(socket_path) as buffer:
+            LocalSteps(buffer).sample(SMALL)
+
+    return call
+
+
 ORDINARY = [unary(SMALL), step(SMALL)]
-EXCESSIVE = [*[unary(LARGE)] * 10, unary(NAN), step(SMALL, timeout_ms=1)]
+EXCESSIVE = [*[unary(LARGE)] * 10, unary(NAN), step(SLOW_TO_READ, timeout_ms=1)]
 
 
 def drive(calls_by_address, seconds):

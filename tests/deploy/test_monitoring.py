@@ -14,6 +14,7 @@ import yaml
 from tests.deploy import load
 from tests.deploy.manifests import ALERTS, only, render
 from tests.deploy.tools import DEPLOY, daemon, eventually, prometheus_tool, run
+from tests.python.support import SHARED_FLAG, lease_socket
 from tests.support.server import Server, free_port
 
 RULES = {rule["alert"]: rule for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
@@ -72,14 +73,15 @@ def watched(tmp_path_factory):
     ]
     prometheus, moments = Prometheus(address), {}
     with (
-        Server("--workers=2") as healthy,
+        Server("--workers=2", SHARED_FLAG) as healthy,
         Server("--workers=1", f"--max_pending_work={1 << 26}") as troubled,
     ):
         settings = configuration({"healthy": healthy, "troubled": troubled})
         (folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
         with daemon(folder / "log", *command):
             prometheus.wait_for("sum(tokendraw_ready) == 2")
-            load.drive({healthy.address: load.ORDINARY, troubled.address: load.EXCESSIVE}, 7)
+            ordinary = [*load.ORDINARY, load.local_step(lease_socket(healthy))]
+            load.drive({healthy.address: ordinary, troubled.address: load.EXCESSIVE}, 7)
             moments["overloaded"] = time.time() - 1
             troubled.kill()
             moments["dead"] = prometheus.wait_for("up == 0")
@@ -133,6 +135,21 @@ def test_a_panel_has_data(watched, panel):
             assert math.isfinite(value), labels
             assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= set(labels)
         assert not watched.prometheus.query(as_grafana_sends(target["expr"], job="other"), moment)
+
+
+@pytest.mark.parametrize(
+    ("title", "label", "values"),
+    [
+        ("Rate", "method", {"sample", "stream", "local"}),
+        ("Call latency", "method", {"sample", "stream", "local"}),
+        ("Refusals", "reason", {"work", "deadline", "slow_upload"}),
+    ],
+)
+def test_a_panel_has_a_line_for_each_kind(watched, title, label, values):
+    (panel,) = (panel for panel in DASHBOARD["panels"] if panel["title"] == title)
+    expression = as_grafana_sends(panel["targets"][0]["expr"])
+    series = watched.prometheus.query(expression, watched.moments["overloaded"])
+    assert values <= {labels[label] for labels, _ in series}
 
 
 def test_the_dashboards_menus_have_choices(watched):

@@ -23,8 +23,11 @@ rollingUpdate:
 server:
   # Each has 80 MiB of staging slots. On the CPU backend, request a core for each.
   workers: 4
-  # Past this, callers are told to retry. The server may hold twice as much.
+  # Past this, callers are told to retry.
   maxPendingMiB: 1024
+  # The largest request and reply.
+  maxRequestMiB: 257
+  maxReplyMiB: 256
   # Clients resolve the name again when they reconnect, which is how they find new replicas.
   maxConnectionAge: 2m
   # How long a replica that is told to stop still accepts calls, while DNS forgets it.
@@ -36,12 +39,11 @@ server:
   extraArgs: []
 
 # Receiving logits is CPU work, so there is no CPU limit: throttling would show in every call.
+# Unless limits.memory is set, it is the bound of docs/operations.md for the values above, plus the
+# idle server. Kubernetes requests as much.
 resources:
   requests:
     cpu: "4"
-    memory: 4Gi
-  limits:
-    memory: 4Gi
 
 tls:
   # A Secret with tls.crt and tls.key turns TLS on. A renewed one is used without a restart.
@@ -86,7 +88,9 @@ prometheusRule:
 podAnnotations: {}
 podLabels: {}
 priorityClassName: ""
-nodeSelector: {}
+# The image is for x86-64 only.
+nodeSelector:
+  kubernetes.io/arch: amd64
 affinity: {}
 # The taint named by gpu.resource is tolerated already.
 tolerations: []

@@ -27,6 +27,14 @@ labels:
   {{- include "tokendraw.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* The bound of docs/operations.md, plus the idle server, which is larger with CUDA. */}}
+{{- define "tokendraw.memory" -}}
+{{- $server := .Values.server -}}
+{{- $limits := add $server.maxPendingMiB $server.maxRequestMiB $server.maxReplyMiB -}}
+{{- $idle := eq .Values.backend "cuda" | ternary 1024 64 -}}
+{{ add (mul $server.workers 112) (mul $limits 3) 64 $idle }}Mi
+{{- end }}
+
 {{- define "tokendraw.args" -}}
 {{- $server := .Values.server -}}
 {{- if ge (add $server.drainDelaySeconds $server.drainTimeoutSeconds) 30 -}}
@@ -41,6 +49,8 @@ labels:
 - --metrics_listen=0.0.0.0:9464
 - --workers={{ int $server.workers }}
 - --max_pending_bytes={{ mul $server.maxPendingMiB 1048576 }}
+- --max_request_bytes={{ mul $server.maxRequestMiB 1048576 }}
+- --max_reply_bytes={{ mul $server.maxReplyMiB 1048576 }}
 - --max_connection_age={{ $server.maxConnectionAge }}
 - --drain_delay={{ int $server.drainDelaySeconds }}s
 - --drain_timeout={{ int $server.drainTimeoutSeconds }}s

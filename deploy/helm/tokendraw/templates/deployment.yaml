@@ -1,5 +1,6 @@
 {{- $gpu := eq .Values.backend "cuda" -}}
 {{- $resources := deepCopy (.Values.resources | default dict) -}}
+{{- $resources = merge $resources (dict "limits" (dict "memory" (include "tokendraw.memory" .))) -}}
 {{- $tolerations := .Values.tolerations | default list -}}
 {{- if $gpu -}}
 {{- $resources = merge $resources (dict "limits" (dict .Values.gpu.resource 1)) -}}
