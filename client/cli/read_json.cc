@@ -112,7 +112,7 @@ absl::StatusOr<Matrix> ReadJson(std::string_view text, const ReadOptions& option
   json rows = json::array();
   for (const std::string_view one : documents) {
     if (documents.size() > 1 && !json::accept(one)) {
-      const auto line = 1 + std::count(quoted.data(), one.data(), '\n');
+      const auto line = 1 + std::count(quoted.c_str(), &one.front(), '\n');
       return absl::InvalidArgumentError(
           absl::StrCat("line ", line, ": ", Quoted(one), " is not JSON"));
     }

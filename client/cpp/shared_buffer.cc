@@ -35,8 +35,11 @@ Buffers& LiveBuffers() {
 void SharedBuffer::LeaveToParent() {
   if (lease_) lease_->Disown();
   pinned_ = false;
-  if (memfd_.valid())
-    (void)mmap(data_, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, memfd_.get(), 0);
+  if (!memfd_.valid()) return;
+  // Better no mapping at all than the parent's.
+  if (mmap(data_, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, memfd_.get(), 0) ==
+      MAP_FAILED)
+    munmap(data_, size_);
 }
 
 SharedBuffer::SharedBuffer(std::string socket_path, v1::LeaseRequest request, void* base)

@@ -85,7 +85,6 @@ struct Batch {
   bool may_race_at_once = false;  // the host cannot rule out RacesAtOnce
   bool lean = false;              // plain logits, one token each, and no filter of chain.h
   bool drafted = false;
-  bool tidy = false;  // as in tidy.h
 
   // Parameters and controls belong to sequences. Without drafts, each output is a sequence.
   int32_t first_sequence = 0;  // of the caller's batch, if this is a piece of that

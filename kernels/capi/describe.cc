@@ -84,6 +84,7 @@ absl::Status DescribeResults(const tokendraw_batch& given, Batch& batch) {
   }
   batch.wanted = {.num_samples = given.num_samples == 0 ? 1 : given.num_samples,
                   .logprob_kind = static_cast<LogprobKind>(given.logprob_kind),
+                  .tidy = (given.flags & TOKENDRAW_TIDY_RESULTS) != 0,
                   .max_kept = given.max_kept,
                   .top_n = given.top_n};
   const EachResult<const void*> arrays{
@@ -131,7 +132,6 @@ absl::Status Describe(const tokendraw_batch& given, bool argmax, DescribedCall& 
     batch.indices = Column::Dense(given.indices, dtype, PlaceOf(given, TOKENDRAW_DEVICE_INDICES));
     batch.outputs = given.num_indices;
   }
-  batch.tidy = given.flags & TOKENDRAW_TIDY_RESULTS;
   TD_RETURN_IF_ERROR(Require("columns", given.columns, given.num_columns > 0));
   const std::span columns(given.columns, given.num_columns);
   TD_RETURN_IF_ERROR(DescribeCounts(columns, call.nodes, batch));

@@ -105,6 +105,24 @@ struct ListReader {
     }
   }
 
+  // The same, but it may leave out zeros, of which a dense history is nearly full.
+  template <typename Visit>
+  TD_SHARED void ForEachNonZero(const View list, int32_t size, Visit visit) const {
+    using Half [[gnu::may_alias]] = uint32_t;
+    constexpr int kAhead = 24;
+    if (ElementBytes(list.dtype) == 8) return ForEach(list, size, visit);
+    for (int32_t start = first; start < size; start += kAhead * step) {
+      uint32_t found = 0;
+      for (int i = 0; i < kAhead; ++i) {
+        const int32_t position = start + i * step < size ? start + i * step : start;
+        found |= uint32_t{static_cast<const Half*>(list.data)[position] != 0} << i;
+      }
+      for (int32_t position = start; found != 0 && position < size; found >>= 1, position += step) {
+        if (found & 1) visit(position, list[position].Integer());
+      }
+    }
+  }
+
   // Calls visit(position, id) for the ids in the vocabulary. False if any other is not padding.
   template <typename Visit>
   TD_SHARED bool ForEachId(const View& list, Visit visit) const {
@@ -133,7 +151,7 @@ struct ListReader {
     if (Penalties::Of(task.params).ReadPrompt()) {
       ForEachId(lists.prompt_token_ids,
                 [&](int32_t, int32_t id) { visit(id, {0, Edit::kPrompted}); });
-      ForEach(lists.prompt_mask, lists.prompt_mask.size, [&](int64_t word, uint32_t bits) {
+      ForEachNonZero(lists.prompt_mask, lists.prompt_mask.size, [&](int64_t word, uint32_t bits) {
         for (int64_t id = 32 * word; bits != 0 && id < vocab; ++id, bits >>= 1) {
           if (bits & 1) visit(static_cast<int32_t>(id), {0, Edit::kPrompted});
         }
@@ -145,10 +163,12 @@ struct ListReader {
         if (id >= 0 && id < vocab) visit(static_cast<int32_t>(id), {0, 1});
       });
       const View& counts = lists.output_token_counts;
-      ForEach(counts, counts.size < vocab ? counts.size : vocab, [&](int32_t id, int64_t count) {
-        valid &= count >= 0 && count <= kMaxHistory;
-        if (count > 0 && count <= kMaxHistory) visit(id, {0, static_cast<uint32_t>(count)});
-      });
+      ForEachNonZero(counts, counts.size < vocab ? counts.size : vocab,
+                     [&](int32_t id, int64_t count) {
+                       valid &= count >= 0 && count <= kMaxHistory;
+                       if (count > 0 && count <= kMaxHistory)
+                         visit(id, {0, static_cast<uint32_t>(count)});
+                     });
     }
     return valid && ids_valid;
   }

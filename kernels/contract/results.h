@@ -26,6 +26,7 @@ struct Wanted {
   bool probs = false;
   bool targets = false;
   bool entropy = false;
+  bool tidy = false;  // as in tidy.h
   int64_t max_kept = 0;
   int64_t top_n = 0;
 

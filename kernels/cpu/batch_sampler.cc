@@ -45,7 +45,7 @@ void BatchSampler::Sample(const Batch& batch) {
   for (int64_t output = 0; output < batch.outputs; ++output) {
     if (batch.drafted && PositionOf(batch, output).node == 0) FollowDraft(batch, output);
     const auto result = [&](int index) { return batch.results[index].Flat(output); };
-    if (batch.tidy) Tidy(result, 0, 1, [](bool condition) { return condition; });
+    if (batch.wanted.tidy) Tidy(result, 0, 1, [](bool condition) { return condition; });
   }
 }
 

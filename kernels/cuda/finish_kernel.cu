@@ -1,5 +1,5 @@
 // What needs all of a sequence's outputs to be drawn: following its draft, and then tidying the
-// results. The block of a sequence's root does both.
+// outputs off its path. The block of a sequence's root does both.
 
 #include "kernels/contract/tidy.h"
 #include "kernels/cuda/collectives/launch_order.cuh"
@@ -13,13 +13,13 @@ __global__ void __launch_bounds__(kThreads, 4)
     Finish(const Teams /*of one block*/, const __grid_constant__ Work work) {
   const Batch& batch = work.only;
   const int64_t root = blockIdx.x;
-  const bool tidy = batch.tidy && !batch.wanted.TokensOnly();
+  const bool tidy = batch.wanted.tidy && !batch.wanted.TokensOnly();
   if (!tidy && ThreadId() > 0) return;
   if (batch.nodes) AwaitEarlierKernels();
   const Position position = PositionOf(batch, root);
   if (position.node != 0) return;
   AwaitEarlierKernels();
-  if (batch.drafted && ThreadId() == 0) FollowDraft(batch, root);
+  if (ThreadId() == 0) FollowDraft(batch, root);
   if (!tidy) return;
   __syncthreads();  // the path is known before any output is tidied
   for (int node = 0; node <= batch.drafts[position.sequence].size; ++node) {

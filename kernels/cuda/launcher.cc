@@ -187,8 +187,7 @@ absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
     refused_forms[device_] |= Bit(form_);
     error = launch(1);
   }
-  const bool finish = job.finishes && (first.drafted || (first.tidy && !first.wanted.TokensOnly()));
-  if (finish && error == cudaSuccess) error = run(FinishKernel(), {});
+  if (job.finishes && first.drafted && error == cudaSuccess) error = run(FinishKernel(), {});
   return ToStatus(error, "launching the kernel");
 }
 

@@ -8,6 +8,7 @@
 #ifndef KERNELS_CUDA_SAMPLE_CUH_
 #define KERNELS_CUDA_SAMPLE_CUH_
 
+#include "kernels/contract/tidy.h"
 #include "kernels/cuda/phases/kept.cuh"
 #include "kernels/cuda/phases/logprobs.cuh"
 #include "kernels/cuda/phases/search.cuh"
@@ -61,6 +62,20 @@ TD_DEVICE_APART float CutAtWeight(const Seat seat, uint64_t fraction, float floo
                         floor, weigher);
 }
 
+// Here and not in the finishing kernel, which spares the caller a launch.
+TD_DEVICE_APART void TidyAndLeave(const Seat seat) {
+  const TaskStorage& task = BlockStorage().task;
+  const Team team{seat, BlockStorage().team};
+  __threadfence();  // this block's results, before the barrier
+  team.Sync();      // every block has written before the first one reads
+  __threadfence();  // the barrier, before reading the peers' results
+  team.Leave([&] {
+    const auto any = [](bool condition) { return __syncthreads_or(condition); };
+    if (team.rank == 0)
+      Tidy([&](int index) { return task.results[index]; }, ThreadId(), kThreads, any);
+  });
+}
+
 // `max` is the greatest kept value.
 TD_DEVICE_APART void ReportAndLeave(const Seat seat, float max, const Kept kept) {
   Storage& storage = BlockStorage();
@@ -84,6 +99,7 @@ TD_DEVICE_APART void ReportAndLeave(const Seat seat, float max, const Kept kept)
     WriteLogprobs({storage.head(), storage.segments}, team, task, max, kept,
                   [&](float floor, int k) { return KthLargest(seat, max, floor, k); });
   }
+  if (task.wanted.tidy && task.wanted.top_n > 1) return TidyAndLeave(seat);
   team.Leave();
 }
 
@@ -242,6 +258,7 @@ TD_DEVICE void SampleRow(Storage& storage, const Team& team, const RowTop& top) 
   if (reason != Reason::kNone) {
     FillTokens(team, task.results.tokens, -1);
     if (!kLean) WriteOneHot(team, task.results.probs, -1);
+    if (!task.TokensOnly() && task.wanted.tidy) return TidyAndLeave(team);
     return team.Leave();
   }
   if (plan.greedy) return TakeMaximumAndLeave(task, team, top);

@@ -26,7 +26,7 @@ const void* LeanKernel();
 // Runs first if a batch has tables.
 const void* TableKernel();
 
-// Runs last if a batch has drafts, or results to tidy.
+// Runs last if a batch has drafts.
 const void* FinishKernel();
 
 }  // namespace tokendraw::cuda

@@ -103,7 +103,8 @@ class SortedRow {
     const uint64_t limit = MassLimit(fraction, Sum(band, Surprises{weigh}).first);
     uint64_t reached = 0;
     for (const float value : In(band)) {
-      if ((reached += weigh(value)) >= limit) return value;
+      reached += weigh(value);
+      if (reached >= limit) return value;
     }
     return band.low;
   }
@@ -116,7 +117,8 @@ class SortedRow {
     std::ranges::sort(nearest);
     uint64_t reached = 0;
     for (const auto& [radius, amount] : nearest) {
-      if ((reached += amount) >= limit) return radius;
+      reached += amount;
+      if (reached >= limit) return radius;
     }
     return kInfinity;
   }

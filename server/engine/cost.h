@@ -11,6 +11,9 @@ bool MayRace(const Batch& batch);
 // Roughly the logits that sampling one output reads.
 uint64_t WorkPerOutput(const Batch& batch);
 
+// What an output's details take as a message, beside their contents.
+inline constexpr uint64_t kDetailsBytes = 320;
+
 // The most that the reply takes without its kept lists.
 uint64_t FixedReplyBytes(const Batch& batch);
 

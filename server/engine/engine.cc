@@ -4,6 +4,16 @@
 #include "server/engine/cost.h"
 
 namespace tokendraw {
+namespace {
+
+constexpr char kPushbackKey[] = "tokendraw/pushback-ms";
+
+}  // namespace
+
+int PushbackMs(const absl::Status& status) {
+  const std::optional<absl::Cord> asked = status.GetPayload(kPushbackKey);
+  return asked ? std::stoi(std::string(*asked)) : 25;
+}
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Options& options, Backend& backend,
                                                        Observer& observer) {
@@ -45,12 +55,20 @@ absl::StatusOr<uint64_t> Engine::Accept(const Batch& batch, const Caller& caller
         absl::StrCat("a race over this vocabulary takes at most ", most,
                      " samples; repeat the row with `indices` for more"));
   }
-  if (!scheduler_->CanFinish(batch.outputs * WorkPerOutput(batch), caller.deadline))
-    return Refuse(Refusal::kDeadline);
+  if (!scheduler_->CanFinish(batch.outputs * WorkPerOutput(batch), caller.deadline)) {
+    // This request has been read and parsed, so quick retries would cost what the workers need.
+    const auto wait =
+        std::chrono::duration_cast<std::chrono::milliseconds>(caller.deadline - Clock::now()) / 3;
+    absl::Status refusal = Refuse(Refusal::kDeadline);
+    refusal.SetPayload(kPushbackKey,
+                       absl::Cord(absl::StrCat(std::clamp<int64_t>(wait.count(), 25, 500))));
+    return refusal;
+  }
   const uint64_t kept_room = options_.max_reply_bytes - fixed_bytes;
   const auto kept_bytes = std::min<uint64_t>(kept_room, 8 * batch.outputs * batch.wanted.max_kept);
-  TD_RETURN_IF_ERROR(Admit(ticket, {ticket.held().bytes + fixed_bytes + kept_bytes,
-                                    batch.outputs * WorkPerOutput(batch)}));
+  TD_RETURN_IF_ERROR(
+      Admit(ticket, {ticket.held().bytes + fixed_bytes + kept_bytes + kDetailsBytes * batch.outputs,
+                     batch.outputs * WorkPerOutput(batch)}));
   return kept_room;
 }
 

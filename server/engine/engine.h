@@ -15,6 +15,9 @@
 
 namespace tokendraw {
 
+// How long the caller of an UNAVAILABLE status should wait before it tries again.
+int PushbackMs(const absl::Status& status);
+
 class Engine {
  public:
   static constexpr int64_t kMaxOutputs = 1 << 16;

@@ -19,7 +19,7 @@ void Job::Collect(int64_t output, const Results& results) {
   const bool lists = results.kept_ids && results.reasons[0].Integer() == 0;
   const int64_t listed =
       lists ? std::min(results.kept_counts[0].Integer(), batch_.wanted.max_kept) : 0;
-  if (!lists || (kept_bytes_ += 8 * listed) <= kept_room_)
+  if (!lists || kept_bytes_.fetch_add(8 * listed) + 8 * listed <= kept_room_)
     return receiver_->Collect(output, results);
   Settle(0, absl::ResourceExhaustedError(absl::StrCat(
                 "the kept sets need more than the ", kept_room_,

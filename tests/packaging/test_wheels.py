@@ -108,7 +108,8 @@ def test_the_native_wheel_holds_the_products_once_and_no_test_tools(wheels):
     assert {path for path in paths if path.startswith("bin/") or "tokendraw" in path} == {
         "bin/tokendraw",
         "bin/tokendraw-server",
-        "include/tokendraw.h", "include/tokendraw_llama.h",
+        "include/tokendraw.h",
+        "include/tokendraw_llama.h",
         "lib/libtokendraw.so.1",
         "lib/tokendraw_binding.abi3.so",
         "lib/tokendraw_binding.py310.abi3.so",

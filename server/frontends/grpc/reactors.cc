@@ -31,7 +31,7 @@ Origin OriginOf(Method method, grpc::CallbackServerContext& context) {
 
 grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerContext& context) {
   if (absl::IsUnavailable(status)) {
-    context.AddTrailingMetadata("grpc-retry-pushback-ms", std::to_string(kPushbackMs));
+    context.AddTrailingMetadata("grpc-retry-pushback-ms", std::to_string(PushbackMs(status)));
   }
   return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
 }

@@ -115,7 +115,9 @@ class Dispatcher::Exchange final : public Receiver, public std::enable_shared_fr
 
   void Finish(const absl::Status& status) override {
     v1::SampleResponse response = status.ok() ? std::move(*writer_).Finish() : v1::SampleResponse();
-    ticket_->Shrink({.bytes = response.ByteSizeLong()});
+    // Until it is written a reply is held as a message, in which details take more than on the
+    // wire.
+    ticket_->Shrink({.bytes = response.ByteSizeLong() + kDetailsBytes * response.details_size()});
     dispatcher_.Record(origin_, status);
     // Refusals are instant, and would make latency look its best under overload.
     if (writer_) {

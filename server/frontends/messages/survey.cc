@@ -19,10 +19,32 @@ bool IsMessage(uint32_t tag, int field) {
   return tag == WireFormatLite::MakeTag(field, WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
 }
 
+// Any field may be kept as an unknown one, so this counts them at every depth.
+uint64_t OverheadOf(CodedInputStream& input, uint32_t tag,
+                    const google::protobuf::Descriptor& parent) {
+  const auto type = WireFormatLite::GetTagWireType(tag);
+  const auto* field = type == WireFormatLite::WIRETYPE_LENGTH_DELIMITED
+                          ? parent.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag))
+                          : nullptr;
+  const int start = input.CurrentPosition();
+  if (!field || !field->message_type()) {
+    // Malformed bytes end the survey; the parser will refuse them.
+    if (!WireFormatLite::SkipField(&input, tag)) input.Skip(INT32_MAX - input.CurrentPosition());
+    return kPerField *
+           (type == WireFormatLite::WIRETYPE_START_GROUP ? input.CurrentPosition() - start : 1);
+  }
+  uint64_t overhead = kPerField;
+  const auto limit = input.ReadLengthAndPushLimit();
+  while (const uint32_t inner = input.ReadTag())
+    overhead += OverheadOf(input, inner, *field->message_type());
+  input.PopLimit(limit);
+  return overhead;
+}
+
 void SurveyFields(CodedInputStream& input, Survey& survey) {
   while (const uint32_t tag = input.ReadTag()) {
     const int start = input.CurrentPosition();
-    if (!WireFormatLite::SkipField(&input, tag)) return;
+    survey.parsed_bytes += OverheadOf(input, tag, *v1::SampleRequest::descriptor());
     const bool stays_flat = IsMessage(tag, v1::SampleRequest::kLogitsFieldNumber) ||
                             IsMessage(tag, v1::SampleRequest::kMaskFieldNumber);
     survey.parsed_bytes += (input.CurrentPosition() - start) * (stays_flat ? 1 : kListGrowth);
@@ -34,7 +56,6 @@ void SurveyFields(CodedInputStream& input, Survey& survey) {
       ++survey.drafts;
       survey.parsed_bytes += 2 * sizeof(v1::Draft);
     }
-    survey.parsed_bytes += kPerField;
   }
 }
 

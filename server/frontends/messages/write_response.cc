@@ -1,5 +1,7 @@
 #include "server/frontends/messages/write_response.h"
 
+#include "server/engine/engine.h"
+
 namespace tokendraw {
 namespace {
 
@@ -101,7 +103,7 @@ v1::Failure WriteFailure(const absl::Status& status) {
   v1::Failure failure;
   failure.set_code(status.raw_code());
   failure.set_message(status.message());
-  if (absl::IsUnavailable(status)) failure.set_retry_after_ms(kPushbackMs);
+  if (absl::IsUnavailable(status)) failure.set_retry_after_ms(PushbackMs(status));
   return failure;
 }
 

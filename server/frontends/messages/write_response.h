@@ -10,9 +10,6 @@
 
 namespace tokendraw {
 
-// How long a refused caller is asked to wait.
-inline constexpr int kPushbackMs = 25;
-
 class ResponseWriter {
  public:
   // Makes room for every output of the request's batch, which is valid and outlives the writer.
