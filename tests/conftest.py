@@ -1,6 +1,7 @@
 import ctypes
 import functools
 import os
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,13 @@ def has_gpu():
         return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
     except OSError:
         return False
+
+
+@pytest.fixture
+def client_on_child_path(monkeypatch):
+    """pytest's own `pythonpath` does not reach the Python processes that a test starts."""
+    source = Path(__file__).parents[1] / "client" / "python" / "src"
+    monkeypatch.setenv("PYTHONPATH", str(source), prepend=os.pathsep)
 
 
 def pytest_runtest_setup(item):

@@ -20,7 +20,7 @@ def request(row, outputs):
 
 ROW = np.random.default_rng(0).standard_normal(1 << 15, dtype=np.float32)
 SMALL = request(ROW[:100], 4)
-LARGE = request(ROW, 384)
+LARGE = request(ROW, 1536)
 # Parsing it outlasts a timeout of 1 ms, so it expires instead of being refused.
 SLOW_TO_READ = request(ROW, 1)
 SLOW_TO_READ.params[0].logit_bias.update(dict.fromkeys(range(len(ROW)), 0))

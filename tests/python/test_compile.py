@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import types
 
 import pytest
 import tokendraw
@@ -45,6 +46,17 @@ def test_every_option_is_traced(sampler, logits, case, as_tensors):
         options = as_arrays(options, lambda array: torch.tensor(array, device=logits.device))
     compiled = traced(lambda logits: sampler.sample(logits, **options))
     assert_same_result(compiled(logits), sampler.sample(logits, **options))
+
+
+def test_a_lazy_module_that_imports_on_sight_does_not_stop_the_trace(sampler, logits, monkeypatch):
+    class Lazy(types.ModuleType):
+        def __getattribute__(self, name):
+            monkeypatch.setitem(sys.modules, f"imported_{len(sys.modules)}", os)
+            return super().__getattribute__(name)
+
+    expected = sampler.sample(logits, seed=1)
+    monkeypatch.setitem(sys.modules, "lazy", Lazy("lazy"))
+    assert_same_result(traced(lambda logits: sampler.sample(logits, seed=1))(logits), expected)
 
 
 def test_a_decode_loop_is_not_compiled_again_at_each_step(sampler, logits):

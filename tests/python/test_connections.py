@@ -100,6 +100,7 @@ def test_by_default_only_large_batches_take_more_connections(way):
         assert (len(server.peers), len(server.requests)) == (4, 7)
 
 
+@pytest.mark.usefixtures("client_on_child_path")
 def test_the_client_sets_no_grpc_experiments_and_logs_nothing(server):
     program = f"""
 import os, tokendraw

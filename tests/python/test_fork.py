@@ -104,6 +104,7 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("inherited", PROGRAMS)
+@pytest.mark.usefixtures("client_on_child_path")
 def test_a_child_inherits(server, inherited):
     program = PRELUDE + textwrap.dedent(PROGRAMS[inherited])
     command = [sys.executable, "-c", program, server.address, lease_socket(server)]

@@ -18,15 +18,31 @@ Array = Any
 _DTYPES = {"float32": pb.DTYPE_F32, "float16": pb.DTYPE_F16, "bfloat16": pb.DTYPE_BF16}
 
 
+def _has_torch() -> bool:
+    return sys.modules.get("torch") is not None
+
+
+# What torch.compiler.assume_constant_result does. Tracing sys.modules would copy it, which fails
+# when that makes a lazy module import another.
+vars(_has_torch)["_dynamo_marked_constant"] = True
+
+
 def is_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+    if not _has_torch():
+        return False
+    import torch
+
+    return isinstance(value, torch.Tensor)
 
 
 def is_compiling() -> bool:
     """Whether torch.compile is tracing the caller."""
-    compiler: Any = sys.modules.get("torch.compiler")
-    return hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()
+    if not _has_torch():
+        return False
+    import torch
+
+    compiler = getattr(torch, "compiler", None)
+    return hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()  # type: ignore[union-attr]
 
 
 def on_host(value: Any) -> NDArray[Any]:
