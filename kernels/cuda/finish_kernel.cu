@@ -9,7 +9,7 @@
 namespace tokendraw::cuda {
 namespace {
 
-__global__ void __launch_bounds__(kThreads, 4)
+__global__ void __launch_bounds__(kThreads, 1024 / kThreads)
     Finish(const Teams /*of one block*/, const __grid_constant__ Work work) {
   const Batch& batch = work.only;
   const int64_t root = blockIdx.x;
