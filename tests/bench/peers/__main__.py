@@ -17,10 +17,15 @@ def parse_arguments():
     gpu.add_argument("--only-ours", action="store_true", help="leave out the peers")
     gpu.add_argument("--smoke", action="store_true", help="two shapes, with full tracebacks")
     gpu.add_argument("--earlier", type=Path, help="a run's peers.csv, also to compare with")
+    gpu.add_argument("--lm-head", action="store_true", help="then do lm-head, into lm_head.md too")
+
+    commands.add_parser("lm-head", help="print what our call adds to a graph behind an LM head")
 
     report = commands.add_parser("report", help="print Markdown tables and draw a plot")
     report.add_argument("csv", type=Path, help="a run's peers.csv")
     report.add_argument("png", type=Path, help="where the plot goes")
+    report.add_argument("--earlier", type=Path, help="a run whose peers and floors count too")
+    report.add_argument("--merged", type=Path, help="where a CSV of the two runs goes")
 
     commands.add_parser("cpu", help="time our CPU backend and llama.cpp's chain on one core")
     return parser.parse_args()
@@ -37,12 +42,22 @@ def main():
         from tests.bench.peers.run import run
 
         options = {name: getattr(arguments, name) for name in ("only_ours", "smoke", "earlier")}
-        if not run(arguments.out, **options):
+        passed = run(arguments.out, **options)
+        if arguments.lm_head:
+            from tests.bench.peers import lm_head
+
+            (arguments.out / "lm_head.md").write_text(table := lm_head.table())
+            print(f"\n{table}", end="")
+        if not passed:
             sys.exit("tokendraw failed a check")
+    elif arguments.command == "lm-head":
+        from tests.bench.peers import lm_head
+
+        print(lm_head.table(), end="")
     elif arguments.command == "report":
         from tests.bench.peers.report import report
 
-        report(arguments.csv, arguments.png)
+        report(arguments.csv, arguments.png, earlier=arguments.earlier, merged=arguments.merged)
     else:
         from tests.bench.peers.cpu import compare
 

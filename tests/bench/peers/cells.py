@@ -65,12 +65,35 @@ SOURCES = (
     Source("fp32", 50257, "gpt2"),
 )
 BATCHES = (1, 8, 64, 256)
+RACE, CUMULATIVE = "race", "cumulative"
+
+MODE_TITLES = {
+    "greedy": "greedy",
+    "temperature": "temperature 0.8",
+    "min_p": "min-p 0.05",
+    "top_k": "top-k 50",
+    "top_p": "top-p 0.9",
+    "top_k_first": "top-k, then top-p",
+    "joint": "top-k and top-p, joint",
+}
+PEER_NAMES = {
+    "flashinfer": "FlashInfer",
+    "freetoken": "FreeToken",
+    "hpcops": "HPC-Ops",
+    "pytorch": "PyTorch",
+    "sonic": "SonicSampler",
+    "tokenspeed": "TokenSpeed",
+    "torch": "PyTorch",
+    "trtllm": "TensorRT-LLM",
+    "vllm": "vLLM",
+}
 
 
 class Times(NamedTuple):
     """One row of a results file, in microseconds; None where nothing was measured."""
 
-    us: float | None = None
+    us: float | None = None  # ours by the race, the kind of draw that the peers use
+    cumulative_us: float | None = None
     floor_us: float | None = None
     fastest_peer_us: float | None = None
     fastest_peer: str = ""
@@ -78,18 +101,31 @@ class Times(NamedTuple):
 
 def read_times(path):
     def times(row):
-        numbers = (float(row[name]) if row.get(name) else None for name in Times._fields[:3])
+        numbers = (float(row[name]) if row.get(name) else None for name in Times._fields[:-1])
         return Times(*numbers, row["fastest_peer"])
 
     with Path(path).open(newline="") as file:
         reader = csv.DictReader(file)
-        missing = {*Cell._fields, *Times._fields[1:]}.difference(reader.fieldnames or ())
+        missing = {*Cell._fields, *Times._fields[2:]}.difference(reader.fieldnames or ())
         if missing:
             raise ValueError(f"{path} lacks the columns {', '.join(sorted(missing))}")
         return {Cell.from_row(row): times(row) for row in reader}
 
 
+def write_times(path, times):
+    with Path(path).open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow((*Cell._fields, *Times._fields))
+        for cell in sorted(times, key=lambda cell: (cell.logits == "gpt2", cell)):
+            *numbers, peer = times[cell]
+            writer.writerow((*cell, *map(format_us, numbers), peer))
+
+
+def format_us(us):
+    return "" if us is None else f"{us:.2f}"
+
+
 @functools.cache
 def recorded():
-    """An earlier survey on an H100 80GB, which also timed TensorRT-LLM and HPC-Ops."""
+    """A survey on an H100 80GB, which also timed TensorRT-LLM, HPC-Ops and SonicSampler."""
     return read_times(Path(__file__).with_name("recorded.csv"))

@@ -1,5 +1,6 @@
 """The sampling contract in float64, by sorting: judges tokens and kept sets."""
 
+import functools
 import math
 
 import torch
@@ -8,18 +9,43 @@ REACHED = 1 - 2**-20
 # How far the kernels' integer weights may move a limit and a draw, as shares of the mass.
 LIMIT_ROUNDING = 1e-6
 DRAW_ROUNDING = 4e-6
+RACE_GROUP = 128
+LOW = 0xFFFFFFFF
+
+
+def _philox(key, a, b, c, d):
+    """Philox4x32-10, on integers or on int64 tensors, whose products wrap around."""
+    for _ in range(10):
+        p, q = 0xD2511F53 * a, 0xCD9E8D57 * c
+        a, b, c, d = (q >> 32 & LOW) ^ b ^ key[0], q & LOW, (p >> 32 & LOW) ^ d ^ key[1], p & LOW
+        key = ((key[0] + 0x9E3779B9) & LOW, (key[1] + 0xBB67AE85) & LOW)
+    return a, b, c, d
+
+
+@functools.cache
+def _first_words(seed, offset, stream):
+    return _philox((seed & LOW, seed >> 32), offset & LOW, offset >> 32, stream, 0)
 
 
 def philox_uniform(seed, offset, stream):
-    """The first sample's u / 2^64, from Philox4x32-10."""
-    low = 0xFFFFFFFF
-    key = (seed & low, seed >> 32)
-    a, b, c, d = offset & low, offset >> 32, stream, 0
-    for _ in range(10):
-        p, q = 0xD2511F53 * a, 0xCD9E8D57 * c
-        a, b, c, d = (q >> 32) ^ b ^ key[0], q & low, (p >> 32) ^ d ^ key[1], p & low
-        key = ((key[0] + 0x9E3779B9) & low, (key[1] + 0xBB67AE85) & low)
-    return (b << 32 | a) / 2**64
+    """The first sample's u / 2^64."""
+    low, high, _, _ = _first_words(seed, offset, stream)
+    return (high << 32 | low) / 2**64
+
+
+def arrival_times(seed, offset, streams, vocab, device):
+    """The first sample's race, as [streams, vocab]. NumPy would take a minute over these."""
+    words = [_first_words(seed, offset, stream) for stream in range(streams)]
+    w0, w1, w2, w3 = torch.tensor(words, device=device).split(1, dim=1)
+    ids = torch.arange(vocab, device=device)
+
+    def wait(bits):
+        return -(((bits[1] << 20 | bits[0] >> 12).double() + 0.5) / 2.0**52).log()
+
+    of_group = _philox((w0, w1), ids // RACE_GROUP, 0, w2, w3)
+    leads = ids % RACE_GROUP == of_group[2] % RACE_GROUP
+    own = wait(_philox((w0, w1), ids, 1, w2, w3))
+    return wait(of_group) / RACE_GROUP + own.masked_fill_(leads, 0)
 
 
 class Oracle:
@@ -27,9 +53,15 @@ class Oracle:
         self.logits = logits.double()
         self._descending = logits.sort(dim=1, descending=True).values.double()
         self._top = self._descending[:, :1]
+        self._cutoffs = {}
 
     def cutoffs(self, mode, slack=0.0):
         """Each row's least kept logit, as [rows, 1]. A positive slack loosens top-p and min-p."""
+        if (mode, slack) not in self._cutoffs:
+            self._cutoffs[mode, slack] = self._find_cutoffs(mode, slack)
+        return self._cutoffs[mode, slack]
+
+    def _find_cutoffs(self, mode, slack):
         if mode.temperature == 0:
             return self._top
         ordered = self._descending
@@ -67,6 +99,15 @@ class Oracle:
             start = end - weights.gather(1, ids) / running[:, -1:]
             drawn |= (start - DRAW_ROUNDING <= u) & (u < end + DRAW_ROUNDING)
         return drawn[:, 0] & self.is_kept(mode, tokens, LIMIT_ROUNDING)
+
+    def is_the_winner(self, mode, tokens, times):
+        """Whether each token may be kept, and loses its race to none that must be."""
+        rows, ids = len(tokens), self._ids(tokens)
+        logits = self.logits[:rows]
+        scores = logits - mode.temperature * times.log()
+        doubtful = logits < self.cutoffs(mode, -LIMIT_ROUNDING)[:rows]
+        wins = scores.gather(1, ids)[:, 0] >= scores.masked_fill(doubtful, -math.inf).amax(1)
+        return wins & self.is_kept(mode, tokens, LIMIT_ROUNDING)
 
     def near_a_limit(self, mode, slack):
         """Marks the tokens that a limit moved by `slack` would keep or drop otherwise."""

@@ -8,16 +8,11 @@ import traceback
 import torch
 
 from tests.bench.peers.steps import Outcome, Step, compile_kernels
-from tests.bench.peers.timing import CaptureError
+from tests.bench.peers.timing import CaptureError, use_side_stream
 
 # Children fork from a server that has imported PyTorch but never touched CUDA.
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload([__name__, "triton.language"])
-
-
-def use_side_stream():
-    """The default stream cannot be captured."""
-    torch.cuda.set_stream(torch.cuda.Stream())
 
 
 def supervise(make_steps, contender, cells, *, seconds, step_seconds, start=use_side_stream):
@@ -71,17 +66,33 @@ def supervise(make_steps, contender, cells, *, seconds, step_seconds, start=use_
         failed.add(_failure_scope(step))
 
 
+def in_this_process(make_steps, contender, cells, *, start=use_side_stream):
+    """Like supervise, less its cost of starting: nothing stops a hang, or follows a fatal error."""
+    step = whole = Step(contender, "", None)
+    for kind, content in _messages(start, make_steps, contender, cells, set(), set()):
+        if kind == "starting":
+            step = content
+        elif kind != "finished":
+            yield step, content
+            step = whole
+
+
 def _failure_scope(step):
     return step.route, step.cell and (step.cell.mode, step.cell.vocab)
 
 
-def _work(sender, start, make_steps, contender, cells, done, failed):
+def _work(sender, *arguments):
+    for message in _messages(*arguments):
+        sender.send(message)
+
+
+def _messages(start, make_steps, contender, cells, done, failed):
     try:
         start()
         for step, take in make_steps(contender, cells):
             if step in done or _failure_scope(step) in failed:
                 continue
-            sender.send(("starting", step))
+            yield "starting", step
             try:
                 outcome = take()
             except Exception as error:
@@ -89,10 +100,10 @@ def _work(sender, start, make_steps, contender, cells, done, failed):
                     raise
                 outcome = Outcome(error=traceback.format_exc())
                 failed.add(_failure_scope(step))
-            sender.send(("outcome", outcome))
-        sender.send(("finished", None))
+            yield "outcome", outcome
+        yield "finished", None
     except Exception:
-        sender.send(("fatal", Outcome(error=traceback.format_exc())))
+        yield "fatal", Outcome(error=traceback.format_exc())
 
 
 def _context_is_alive():

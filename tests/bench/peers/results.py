@@ -3,12 +3,12 @@
 import csv
 import statistics
 
-from tests.bench.peers.cells import Cell, Times, recorded
+from tests.bench.peers.cells import CUMULATIVE, RACE, Cell, Times, format_us, recorded, write_times
 from tests.bench.peers.steps import FLOOR, KEPT_SETS, OURS
 
 NOT_RUN = (
-    "TensorRT-LLM and HPC-Ops (recorded times only), TokenSpeed's CuTe DSL argmax (needs the"
-    " CUTLASS DSL), FlashInfer's batch-invariant samplers (need sm_100)"
+    "TensorRT-LLM, HPC-Ops and SonicSampler (recorded times only), TokenSpeed's CuTe DSL argmax"
+    " (needs the CUTLASS DSL), FlashInfer's batch-invariant samplers (need sm_100)"
 )
 
 
@@ -22,33 +22,32 @@ class Results:
     def add(self, step, outcome):
         self._outcomes[step] = outcome
         cell = step.cell or [""] * len(Cell._fields)
-        figures = (_round(outcome.us), outcome.checked_rows, outcome.wrong_rows)
+        figures = (format_us(outcome.us), outcome.checked_rows, outcome.wrong_rows)
         self._append("a", step.contender, step.route, *cell, *figures, _reason(outcome))
 
     def times(self):
         timed = {}
         for step, outcome in self._outcomes.items():
             if outcome.us:
-                timed.setdefault(step.cell, []).append((outcome.us, step.contender))
+                timed.setdefault(step.cell, []).append((outcome.us, step))
 
         def fastest(cell, wanted):
-            return min((x for x in timed.get(cell, ()) if wanted(x[1])), default=(None, ""))
+            found = ((us, step.contender) for us, step in timed.get(cell, ()) if wanted(step))
+            return min(found, default=(None, ""))
 
+        # Greedy's one route has no draw, and so counts for both.
         return {
             cell: Times(
-                fastest(cell, lambda name: name == OURS)[0],
-                fastest(cell._replace(mode="greedy"), lambda name: name == FLOOR)[0],
-                *fastest(cell, lambda name: name not in (OURS, FLOOR)),
+                fastest(cell, lambda step: step.contender == OURS and step.route != CUMULATIVE)[0],
+                fastest(cell, lambda step: step.contender == OURS and step.route != RACE)[0],
+                fastest(cell._replace(mode="greedy"), lambda step: step.contender == FLOOR)[0],
+                *fastest(cell, lambda step: step.contender not in (OURS, FLOOR)),
             )
-            for cell in sorted(timed, key=lambda cell: (cell.logits == "gpt2", cell))
+            for cell in timed
         }
 
     def write_times(self):
-        with (self._folder / "peers.csv").open("w", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow((*Cell._fields, *Times._fields))
-            for cell, times in self.times().items():
-                writer.writerow((*cell, *map(_round, times[:3]), times.fastest_peer))
+        write_times(self._folder / "peers.csv", self.times())
 
     def ours_failed(self):
         ours = [*self._of(OURS).values(), *self._of(KEPT_SETS).values()]
@@ -100,10 +99,6 @@ class Results:
     def _append(self, file_mode, *row):
         with (self._folder / "routes.csv").open(file_mode, newline="") as file:
             csv.writer(file, lineterminator="\n").writerow(row)
-
-
-def _round(us):
-    return "" if us is None else f"{us:.2f}"
 
 
 def _reason(outcome):

@@ -1,5 +1,6 @@
 """One run on the GPU: our kernels, the floor, then each peer."""
 
+import functools
 import os
 import random
 import sys
@@ -12,15 +13,18 @@ from tests.bench.peers import processes, summary
 from tests.bench.peers.cells import (
     BATCHES,
     BUNDLE,
+    CUMULATIVE,
     HEADLINE,
     MODES,
     PEERS_FOLDER,
+    RACE,
     SOURCES,
     Cell,
     read_times,
 )
 from tests.bench.peers.results import Results
 from tests.bench.peers.steps import FLOOR, KEPT_SETS, OURS, kept_set_steps, timing_steps
+from tests.support import gpt2_logits
 
 TRITON_PEERS = ("tokenspeed", "vllm", "freetoken")
 COMPILE_SECONDS = 75
@@ -30,7 +34,7 @@ STEP_SECONDS = 30
 
 def run(folder, *, only_ours, smoke, earlier):
     """Returns whether our kernels passed their checks."""
-    earlier_times = read_times(earlier) if earlier else None
+    earlier_times = read_times(earlier) if earlier else {}
     has_library = (BUNDLE / "lib" / "libtokendraw.so").exists()
     if not has_library and not smoke:
         raise SystemExit(f"{BUNDLE} has no lib/libtokendraw.so: set TOKENDRAW_BUNDLE to a bundle")
@@ -39,14 +43,18 @@ def run(folder, *, only_ours, smoke, earlier):
     if not torch.cuda.is_available():
         raise SystemExit("PyTorch finds no usable GPU")
     sources, batches = ([HEADLINE], (1, 256)) if smoke else (SOURCES, BATCHES)
+    if not smoke and not gpt2_logits.CACHE.exists():
+        print(f"No GPT-2 cells: python -m tests.support.gpt2_logits makes {gpt2_logits.CACHE}")
+        sources = [source for source in sources if source.logits != "gpt2"]
     cells = [Cell(mode, *source, n) for source in sources for n in batches for mode in MODES]
     results = Results(folder)
+    limits = {"seconds": CONTENDER_SECONDS, "step_seconds": STEP_SECONDS}
+    supervised = functools.partial(processes.supervise, **limits)
+    outcomes = processes.in_this_process if only_ours else supervised
 
     def take(contender, make_steps=timing_steps):
         started = time.monotonic()
-        for step, outcome in processes.supervise(
-            make_steps, contender, cells, seconds=CONTENDER_SECONDS, step_seconds=STEP_SECONDS
-        ):
+        for step, outcome in outcomes(make_steps, contender, cells):
             results.add(step, outcome)
             if outcome.error:
                 with (folder / "errors.txt").open("a") as file:
@@ -72,8 +80,10 @@ def run(folder, *, only_ours, smoke, earlier):
             for peer in TRITON_PEERS:
                 take(peer)
 
-    comparison = summary.Comparison(results.times(), earlier_times)
-    lines = [*summary.cell_table(comparison), *results.checks(), *summary.verdict(comparison)]
+    times = summary.merge(results.times(), earlier_times)
+    race, cumulative = (summary.Comparison(times, draw) for draw in (RACE, CUMULATIVE))
+    lines = [*summary.cell_table(race), *results.checks()]
+    lines += [*summary.verdict(race), *summary.verdict(cumulative)]
     lines.append(f"Measured on an {torch.cuda.get_device_name()} with PyTorch {torch.__version__}")
     (folder / "summary.txt").write_text("\n".join(lines) + "\n")
     print(*lines, sep="\n")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import torch
 
-from tests.bench.peers.cells import HEADLINE, MODES, Cell, recorded
+from tests.bench.peers.cells import HEADLINE, MODES, RACE, Cell, recorded
 from tests.bench.peers.logits import make_logits
-from tests.bench.peers.oracle import Oracle, philox_uniform
+from tests.bench.peers.oracle import Oracle, arrival_times, philox_uniform
 from tests.bench.peers.routes import OFFSET, SEED
 from tests.bench.peers.timing import time_calls
 
@@ -47,7 +47,8 @@ def timing_steps(contender, cells):
     routes = load(contender).ROUTES
     for cell in cells:
         for name, route in routes.get(cell.mode, {}).items():
-            yield Step(contender, name, cell), functools.partial(_time, contender, route, cell)
+            step = Step(contender, name, cell)
+            yield step, functools.partial(_time, step, route)
 
 
 def kept_set_steps(contender, cells):
@@ -77,7 +78,13 @@ def _oracle(source):
     return Oracle(_rows(source)[:CHECKED_ROWS])
 
 
-def _time(contender, route, cell):
+@functools.lru_cache(1)
+def _arrival_times(vocab):
+    return arrival_times(SEED, OFFSET, CHECKED_ROWS, vocab, "cuda")
+
+
+def _time(step, route):
+    contender, cell = step.contender, step.cell
     mode, batches = MODES[cell.mode], _batches(cell.source, cell.batch)
     route(batches[0], mode)
     torch.cuda.synchronize()
@@ -87,11 +94,14 @@ def _time(contender, route, cell):
     if contender == FLOOR:
         return Outcome(us)
     tokens, oracle = torch.cat(results)[:CHECKED_ROWS], _oracle(cell.source)
-    if contender == OURS:
-        uniforms = [philox_uniform(SEED, OFFSET, row % cell.batch) for row in range(len(tokens))]
-        right = oracle.is_the_draw(mode, tokens, uniforms)
-    else:
+    streams = [row % cell.batch for row in range(len(tokens))]
+    if contender != OURS:
         right = oracle.is_kept(mode, tokens, PEER_SLACK)
+    elif step.route == RACE:
+        right = oracle.is_the_winner(mode, tokens, _arrival_times(cell.vocab)[streams])
+    else:
+        uniforms = [philox_uniform(SEED, OFFSET, stream) for stream in streams]
+        right = oracle.is_the_draw(mode, tokens, uniforms)
     return Outcome(us, len(tokens), int((~right).sum()))
 
 

@@ -5,7 +5,7 @@ import signal
 import time
 
 from tests.bench.peers.cells import HEADLINE, Cell
-from tests.bench.peers.processes import supervise
+from tests.bench.peers.processes import in_this_process, supervise
 from tests.bench.peers.steps import Outcome, Step
 from tests.bench.peers.timing import CaptureError
 
@@ -55,6 +55,19 @@ def test_a_failing_route_is_reported_once_and_the_rest_go_on():
     for (_, outcome), reason in zip(seen, reasons, strict=False):
         assert reason in outcome.error
     assert [(step.cell, outcome.us) for step, outcome in seen[4:]] == [(c, 1.5) for c in CELLS]
+
+
+def test_this_process_goes_on_after_an_error_but_not_after_a_broken_capture():
+    def steps(contender, cells):
+        names = ("raises", "works", "breaks a capture")
+        return [(Step(contender, name, cell), ROUTES[name]) for cell in cells for name in names]
+
+    seen = list(in_this_process(steps, "ours", CELLS, start=os.getpid))
+    assert [(step.route, outcome.us, bool(outcome.error)) for step, outcome in seen] == [
+        ("raises", None, True),
+        ("works", 1.5, False),
+        ("breaks a capture", None, True),
+    ]
 
 
 def test_a_peer_is_stopped_at_its_deadline():

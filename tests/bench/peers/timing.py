@@ -14,10 +14,16 @@ class CaptureError(RuntimeError):
     """A failed capture leaves PyTorch's allocator and generators unusable in this process."""
 
 
-def time_calls(call, batches, slow_us=math.inf):
-    """Captures call(batch) for every batch in one graph. Returns its median time and its results.
+@functools.cache
+def use_side_stream():
+    """The default stream cannot be captured."""
+    torch.cuda.set_stream(torch.cuda.Stream())
 
-    `call` must have run once already. One that takes over `slow_us` is timed by a single replay.
+
+def capture(call, batches):
+    """One graph of call(batch) for every batch, replayed once, and its results.
+
+    `call` must have run once already.
     """
     graph = torch.cuda.CUDAGraph()
     try:
@@ -27,6 +33,12 @@ def time_calls(call, batches, slow_us=math.inf):
     except Exception as error:
         raise CaptureError(f"capture failed: {error}") from error
     graph.replay()
+    return graph, results
+
+
+def time_calls(call, batches, slow_us=math.inf):
+    """The median time of a captured call, and the results. One over `slow_us` is timed once."""
+    graph, results = capture(call, batches)
     us = median_us(graph.replay, 1) / len(batches)
     if us <= slow_us:
         us = median_us(graph.replay, REPLAYS) / len(batches)

@@ -1,6 +1,7 @@
 """Each contender's ways from logits on the device to token ids.
 
 A module's ROUTES maps a mode to functions of (logits, mode); the fastest one counts for a cell.
+Ours has a route for each draw, and each counts for its own column.
 """
 
 import functools

@@ -2,20 +2,40 @@
 
 import ctypes
 import functools
-from ctypes import c_void_p
+import os
+from ctypes import c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_void_p
 
 import torch
 
-from tests.bench.peers.cells import BATCHES, BUNDLE, MODES
+from tests.bench.peers.cells import BATCHES, BUNDLE, CUMULATIVE, MODES, RACE
 from tests.bench.peers.released_abi import Batch, Options, Params
 from tests.bench.peers.routes import OFFSET, SEED
 
 DTYPE_NUMBERS = {torch.float32: 1, torch.bfloat16: 3}
 TOP_K_FIRST, JOINT = 1, 2
 DEVICE_PARAMS = 2
+DRAW_RACE = 2
+DTYPE_I32, COLUMN_DEVICE = 5, 1
+CPU = -1
 
 _library = ctypes.CDLL(str(BUNDLE / "lib" / "libtokendraw.so"))
-_library.tokendraw_last_error.restype = ctypes.c_char_p
+_library.tokendraw_last_error.restype = c_char_p
+
+
+class Column(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("data", c_void_p),
+        ("dtype", c_int32),
+        ("flags", c_uint32),
+        ("entries", c_int64),
+        ("width", c_int64),
+        ("stride", c_int64),
+    )
+
+
+class BatchWithColumns(Batch):
+    _fields_ = (("columns", ctypes.POINTER(Column)), ("num_columns", c_size_t))
 
 
 def _check(status):
@@ -24,27 +44,37 @@ def _check(status):
 
 
 @functools.cache
-def _sampler():
-    options = Options(struct_size=ctypes.sizeof(Options), max_outputs=max(BATCHES))
+def _sampler(device, early_start):
+    # An early start overlaps a call with the one before it, which the peers' launches do not.
+    os.environ["TOKENDRAW_EARLY_START"] = "1" if early_start else "0"
+    index = CPU if device.type == "cpu" else device.index
+    options = Options(struct_size=ctypes.sizeof(Options), device=index, max_outputs=max(BATCHES))
     sampler = c_void_p()
     _check(_library.tokendraw_create(ctypes.byref(options), ctypes.byref(sampler)))
     return sampler
 
 
 @functools.cache
-def _device_params(mode, rows):
+def _device_params(mode, rows, device):
     """Row i draws from stream i."""
     shared = (mode.temperature, mode.top_p, mode.min_p, mode.top_k, SEED, OFFSET)
     order = JOINT if mode.joint else TOP_K_FIRST
     packed = bytearray().join(bytes(Params(*shared, row, order)) for row in range(rows))
-    return torch.frombuffer(packed, dtype=torch.uint8).cuda()
+    return torch.frombuffer(packed, dtype=torch.uint8).to(device)
 
 
-def sample(logits, mode, probs=None):
-    rows, vocab = logits.shape
+@functools.cache
+def _device_races(rows, device):
+    return torch.full((rows,), DRAW_RACE, dtype=torch.int32, device=device)
+
+
+def sample(logits, mode, probs=None, *, race=False, early_start=False):
+    (rows, vocab), device = logits.shape, logits.device
     tokens = logits.new_empty(rows, dtype=torch.int32)
-    batch = Batch(
-        struct_size=ctypes.sizeof(Batch),
+    # The cumulative draw keeps to the released struct, so that the release can be timed too.
+    struct = BatchWithColumns if race else Batch
+    batch = struct(
+        struct_size=ctypes.sizeof(struct),
         dtype=DTYPE_NUMBERS[logits.dtype],
         logits=logits.data_ptr(),
         rows=rows,
@@ -56,10 +86,14 @@ def sample(logits, mode, probs=None):
     if mode.temperature:
         enqueue = _library.tokendraw_sample
         batch.flags = DEVICE_PARAMS
-        batch.params = _device_params(mode, rows).data_ptr()
+        batch.params = _device_params(mode, rows, device).data_ptr()
         batch.num_params = rows
-    stream = c_void_p(torch.cuda.current_stream().cuda_stream)
-    _check(enqueue(_sampler(), ctypes.byref(batch), stream))
+        if race:
+            draws = _device_races(rows, device).data_ptr()
+            batch.columns = ctypes.pointer(Column(b"draw", draws, DTYPE_I32, COLUMN_DEVICE, rows))
+            batch.num_columns = 1
+    stream = c_void_p(torch.cuda.current_stream().cuda_stream if logits.is_cuda else None)
+    _check(enqueue(_sampler(device, early_start), ctypes.byref(batch), stream))
     return tokens
 
 
@@ -70,4 +104,5 @@ def kept(logits, mode):
     return probs != 0
 
 
-ROUTES = {mode: {"libtokendraw": sample} for mode in MODES}
+_DRAWS = {RACE: functools.partial(sample, race=True), CUMULATIVE: sample}
+ROUTES = {name: _DRAWS if mode.temperature else {"argmax": sample} for name, mode in MODES.items()}
