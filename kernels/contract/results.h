@@ -29,9 +29,12 @@ struct Wanted {
   bool tidy = false;  // as in tidy.h
   int64_t max_kept = 0;
   int64_t top_n = 0;
+  int64_t first_sample = 0;  // where the server draws a long race in rounds
 
   TD_SHARED bool logprobs() const { return logprob_kind != LogprobKind::kNone; }
-  TD_SHARED bool TokensOnly() const { return num_samples == 1 && !kept && !probs && !logprobs(); }
+  TD_SHARED bool TokensOnly() const {
+    return num_samples == 1 && first_sample == 0 && !kept && !probs && !logprobs();
+  }
 };
 
 // X(name, dtype, elements for each output, what a failed output shows if it is tidied). The sizes

@@ -145,7 +145,7 @@ void CpuSampler::Sample(const Task& task) {
     kept.total = kept.row->Weigh(kept.cutoff, weigher);
   draw_each([&](int sample) {
     if (plan.greedy) return kept.only_id;
-    const RandomWords words = WordsOf(task.params, sample);
+    const RandomWords words = WordsOf(task.params, task.wanted.first_sample + sample);
     if (!plan.race)
       return kept.row->IdAtWeight(Portion(words.FirstTwo(), kept.total), kept.cutoff, weigher);
     return race_.Run(kept.row->chunks(), kept.cutoff,

@@ -153,7 +153,8 @@ float Greatest(const Values& values, const Ids& ids) {
 }
 
 int32_t RunRace(const Task& task, const Values& values, const Ids& kept, uint32_t sample) {
-  const Race race(WordsOf(task.params, sample), task.params.temperature, task.row.probabilities);
+  const Race race(WordsOf(task.params, task.wanted.first_sample + sample), task.params.temperature,
+                  task.row.probabilities);
   Runner best;
   for (const int32_t id : kept) {
     if (const Runner runner = race.Run(id, values[id]); runner.Beats(best)) best = runner;
@@ -169,7 +170,8 @@ Ids DrawTokens(const Task& task, const Values& values, const Ids& kept, const We
   for (const int32_t id : kept) running.push_back(total += weigh(values[id]));
   Ids tokens(task.wanted.num_samples);
   for (size_t sample = 0; sample < tokens.size(); ++sample) {
-    const uint64_t target = Portion(RandomBits(task.params, sample), total);
+    const uint64_t target =
+        Portion(RandomBits(task.params, task.wanted.first_sample + sample), total);
     tokens[sample] = kept[std::ranges::upper_bound(running, target) - running.begin()];
     if (task.params.draw == Draw::kRace) tokens[sample] = RunRace(task, values, kept, sample);
     results.tokens.Set(sample, tokens[sample]);

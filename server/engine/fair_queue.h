@@ -20,10 +20,10 @@ class FairQueue {
  public:
   struct Entry {
     std::shared_ptr<Job> job;
-    size_t bytes_per_output;
-    int64_t outputs_per_turn;
+    size_t bytes_per_part;
+    int64_t parts_per_turn;
     Clock::time_point queued_at = Clock::now();
-    int64_t next_output = 0;
+    int64_t next_part = 0;
   };
 
   struct Turn {
@@ -34,7 +34,7 @@ class FairQueue {
 
   bool empty() const { return turns_.empty(); }
   void Push(Entry entry);
-  // Nothing if the queue is empty, or if the next output does not fit.
+  // Nothing if the queue is empty, or if the next part does not fit.
   std::optional<Turn> Pop(Load room);
 
  private:

@@ -15,7 +15,19 @@ absl::Status Job::Interest(Clock::time_point now) {
   return status_;
 }
 
-void Job::Collect(int64_t output, const Results& results) {
+Batch Job::Stage(Staging& staging, int64_t first_part, int64_t count) const {
+  if (!in_rounds()) return staging.Stage(batch_, first_part, count);
+  return staging.Stage(rounds_.Of(first_part % rounds_.count()), first_part / rounds_.count(), 1);
+}
+
+void Job::Collect(int64_t part, const Results& results) {
+  if (!in_rounds()) return CollectOutput(part, results);
+  const int64_t output = part / rounds_.count();
+  rounds_.Add(output, part % rounds_.count(), results,
+              [&](const Results& whole) { CollectOutput(output, whole); });
+}
+
+void Job::CollectOutput(int64_t output, const Results& results) {
   const bool lists = results.kept_ids && results.reasons[0].Integer() == 0;
   const int64_t listed =
       lists ? std::min(results.kept_counts[0].Integer(), batch_.wanted.max_kept) : 0;
@@ -26,11 +38,11 @@ void Job::Collect(int64_t output, const Results& results) {
                 " bytes left under max_reply_bytes; set output.max_kept or send fewer rows")));
 }
 
-bool Job::Settle(int64_t outputs, const absl::Status& status) {
+bool Job::Settle(int64_t parts, const absl::Status& status) {
   Lock lock(mutex_);
   status_.Update(status);
   const bool ended_before = unsettled_ <= 0;
-  unsettled_ -= outputs;
+  unsettled_ -= parts;
   if (unsettled_ > 0) return false;
   const absl::Status outcome = status_;
   lock.Unlock();

@@ -1,4 +1,5 @@
-// A batch on its way through the workers.
+// A batch on its way through the workers. It goes in parts: a part is an output, or one round of an
+// output that has several.
 #ifndef SERVER_ENGINE_JOB_H_
 #define SERVER_ENGINE_JOB_H_
 
@@ -9,9 +10,10 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "kernels/batch/batch.h"
+#include "kernels/batch/staging.h"
 #include "kernels/mutex.h"
 #include "server/engine/cost.h"
+#include "server/engine/rounds.h"
 
 namespace tokendraw {
 
@@ -48,7 +50,9 @@ class Job {
         receiver_(std::move(receiver)),
         kept_room_(kept_room) {}
 
-  uint64_t work_per_output() const { return work_per_output_; }
+  int64_t parts() const { return batch_.outputs * rounds_.count(); }
+  uint64_t work_per_part() const { return work_per_part_; }
+  bool in_rounds() const { return rounds_.count() > 1; }
   const Batch& batch() const { return batch_; }
   const std::string& caller() const { return caller_.name; }
   absl::StatusOr<bool> Written() const { return caller_.written ? caller_.written() : true; }
@@ -56,29 +60,34 @@ class Job {
   // Not OK once more work on the job would be wasted.
   absl::Status Interest(Clock::time_point now);
 
-  void Collect(int64_t output, const Results& results);
+  // A job in rounds is staged a part at a time.
+  Batch Stage(Staging& staging, int64_t first_part, int64_t count) const;
+  void Collect(int64_t part, const Results& results);
 
-  // Accounts for outputs that were collected or given up. The last of them ends the job, so no
+  // Accounts for parts that were collected or given up. The last of them ends the job, so no
   // worker is reading the caller's buffer by the time that the caller hears back.
-  bool Settle(int64_t outputs, const absl::Status& status);
+  bool Settle(int64_t parts, const absl::Status& status);
 
   // Ends the job without waiting for its pieces.
-  void Abort(const absl::Status& status) { Settle(batch_.outputs, status); }
+  void Abort(const absl::Status& status) { Settle(parts(), status); }
 
  private:
+  void CollectOutput(int64_t output, const Results& results);
+
   const Batch batch_;
-  const uint64_t work_per_output_ = WorkPerOutput(batch_);
+  Rounds rounds_{batch_};
+  const uint64_t work_per_part_ = WorkPerOutput(batch_) / rounds_.count();
   const Caller caller_;
   const std::shared_ptr<Receiver> receiver_;
   const size_t kept_room_;
   std::atomic<size_t> kept_bytes_ = 0;
 
   Mutex mutex_;
-  int64_t unsettled_ ABSL_GUARDED_BY(mutex_) = batch_.outputs;
+  int64_t unsettled_ ABSL_GUARDED_BY(mutex_) = parts();
   absl::Status status_ ABSL_GUARDED_BY(mutex_);
 };
 
-// Consecutive outputs of a job, which travel in one slot.
+// Consecutive parts of a job, which travel in one slot.
 struct Piece {
   std::shared_ptr<Job> job;
   int64_t first = 0;

@@ -96,13 +96,13 @@ bool Scheduler::CanFinish(uint64_t work, Clock::time_point deadline) {
       work * (jobs_.size() + 1.0) <= affordable)
     return true;
   uint64_t shared = work;
-  for (const auto& job : jobs_)
-    shared += std::min(work, job->batch().outputs * job->work_per_output());
+  for (const auto& job : jobs_) shared += std::min(work, job->parts() * job->work_per_part());
   return shared <= affordable || shared < work + work / 2;
 }
 
 void Scheduler::Submit(std::shared_ptr<Job> job) {
   const Batch& batch = job->batch();
+  const int64_t parts = job->parts();
   const size_t bytes = Slot::BytesPerOutput(batch, traits_.gpu);
   const size_t room = Slot::Capacity(options_.slot_bytes);
   if (bytes > room) {
@@ -112,12 +112,13 @@ void Scheduler::Submit(std::shared_ptr<Job> job) {
   }
   const bool staged =
       !traits_.gpu || batch.logits.place == Place::kHost || batch.logits.place == Place::kCord;
-  const auto per_turn = static_cast<int64_t>(traits_.piece_work * (staged ? 1 : kUnstagedDiscount) /
-                                             job->work_per_output());
+  const uint64_t turn_work = traits_.piece_work * (staged ? 1 : kUnstagedDiscount);
+  const auto per_turn =
+      static_cast<int64_t>(job->in_rounds() ? 0 : turn_work / job->work_per_part());
   // On the CPU a batch spreads over the workers, as far as a piece is worth a wake-up.
-  const int64_t share = traits_.gpu ? batch.outputs
-                                    : std::max<int64_t>(CeilDiv(batch.outputs, std::ssize(seats_)),
-                                                        kWorkPerWakeUp / job->work_per_output());
+  const int64_t share = traits_.gpu ? parts
+                                    : std::max<int64_t>(CeilDiv(parts, std::ssize(seats_)),
+                                                        kWorkPerWakeUp / job->work_per_part());
   const int64_t per_piece =
       std::max<int64_t>(std::min({per_turn, share, static_cast<int64_t>(room / bytes)}), 1);
   absl::Status refusal = job->Interest(Clock::now());
@@ -130,23 +131,19 @@ void Scheduler::Submit(std::shared_ptr<Job> job) {
   }
   jobs_.insert(job);
   // A job of more pieces than workers gains nothing from this thread, which has calls to read.
-  if (per_turn == 0 || idle_.size() < seats_.size() ||
-      batch.outputs > per_piece * std::ssize(seats_)) {
+  if (per_turn == 0 || idle_.size() < seats_.size() || parts > per_piece * std::ssize(seats_)) {
     queue_.Push({std::move(job), bytes, per_piece});
     return WakeOneIfNeeded();
   }
   Seat& seat = *idle_.back();
   idle_.pop_back();
-  if (batch.outputs > per_piece)
-    queue_.Push({.job = job,
-                 .bytes_per_output = bytes,
-                 .outputs_per_turn = per_piece,
-                 .next_output = per_piece});
-  for (int64_t left = batch.outputs - per_piece; left > 0 && !idle_.empty(); left -= per_piece)
-    WakeOne();
+  if (parts > per_piece)
+    queue_.Push(
+        {.job = job, .bytes_per_part = bytes, .parts_per_turn = per_piece, .next_part = per_piece});
+  for (int64_t left = parts - per_piece; left > 0 && !idle_.empty(); left -= per_piece) WakeOne();
   lock.Unlock();
   observer_.OnDequeued(0);
-  Drain(seat, OnlyPiece({job, 0, std::min(batch.outputs, per_piece)}));
+  Drain(seat, OnlyPiece({job, 0, std::min(parts, per_piece)}));
 }
 
 void Scheduler::WakeOne() {

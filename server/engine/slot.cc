@@ -20,7 +20,7 @@ double Slot::FillRatio() const {
 }
 
 void Slot::Pack(Piece piece) {
-  batches_.push_back(staging_.Stage(piece.job->batch(), piece.first, piece.count));
+  batches_.push_back(piece.job->Stage(staging_, piece.first, piece.count));
   outputs_ += piece.count;
   pieces_.push_back(std::move(piece));
 }

@@ -48,7 +48,7 @@ absl::Status Worker::RetireIfFinished() {
   // Both sums fade, so that they tell of the last few batches.
   double work = 0;
   for (const Piece& piece : slot.pieces())
-    work += static_cast<double>(piece.count * piece.job->work_per_output());
+    work += static_cast<double>(piece.count * piece.job->work_per_part());
   recent_work_ = 0.9 * recent_work_ + work;
   recent_seconds_ = 0.9 * recent_seconds_;
   slot.Clear();
@@ -82,7 +82,7 @@ absl::Status Worker::Fill(int index, const Source& source) {
     std::optional<Piece> piece = source({slot.Room(), work == 0 ? UINT64_MAX : batch_work_ - work});
     if (!piece) break;
     if (slot.pieces().empty()) observer_.OnSlotsInUse(1);
-    work += piece->count * piece->job->work_per_output();
+    work += piece->count * piece->job->work_per_part();
     report.rows += piece->count;
     report.calls +=
         std::ranges::find(slot.pieces(), piece->job, &Piece::job) == slot.pieces().end();

@@ -1,15 +1,13 @@
 """No option makes a request much costlier than admission takes it to be."""
 
-import re
 import time
 
 import numpy as np
 import psutil
 import pytest
-from grpc import StatusCode
 from tokendraw.v1 import sampler_pb2 as pb
 
-from tests.e2e.wire import Connection, fails, request_of
+from tests.e2e.wire import Connection, request_of
 from tests.e2e.work import MAX_VOCAB, Work
 from tests.python.support import random_logits
 from tests.support.server import Server
@@ -72,6 +70,7 @@ def test_cpu_time_is_at_most_ten_times_the_estimate(server, seconds_per_logit, n
 
 
 HEAVIEST = {
+    "race": {"params": [{"draw": pb.DRAW_RACE}], "num_samples": 1024},
     "ranks": {"num_samples": 16_384, "output": {"logprobs": {}}},
     "top_n": {"output": {"logprobs": {"top_n": MAX_VOCAB}}},
 }
@@ -80,7 +79,7 @@ HEAVIEST = {
 @pytest.mark.parametrize("name", HEAVIEST)
 def test_a_small_caller_waits_little_beside_heavy_outputs(server, name, long):
     """A wait is the CPU time that a worker spent meanwhile, so a busy machine adds nothing."""
-    request = request_with(24 if long else 4, MAX_VOCAB, **HEAVIEST[name])
+    request = request_with(24 if long else 3, MAX_VOCAB, **HEAVIEST[name])
     work, waits = Work(), []
     with Connection(server.address) as heavy, Connection(server.address) as small:
         call = heavy.start(request)
@@ -92,15 +91,3 @@ def test_a_small_caller_waits_little_beside_heavy_outputs(server, name, long):
         assert not call.result().errors
     print(f"\n{name}: the longest of {len(waits)} waits was {max(waits):.3f} s")
     assert max(waits) < 0.25
-
-
-def test_a_race_too_long_for_one_turn_is_refused_with_the_most_samples(cpu):
-    def race(samples):
-        return cpu.sample(request_with(1, MAX_VOCAB, [{"draw": pb.DRAW_RACE}], num_samples=samples))
-
-    with fails(StatusCode.RESOURCE_EXHAUSTED, "indices") as refusal:
-        race(16_384)
-    most = int(re.search(r"at most (\d+) samples", refusal.value.details())[1])
-    assert len(race(most).token_ids) == most
-    with fails(StatusCode.RESOURCE_EXHAUSTED):
-        race(most + 1)

@@ -27,7 +27,7 @@ struct TaskStorage {
   Results results;
   View logprob_token_ids;
   View target_id;
-  RandomWords first_words;  // of sample 0
+  RandomWords first_words;  // of the first sample
   bool valid_indices;
   bool valid_lists;
   Reason refusal;
@@ -36,11 +36,12 @@ struct TaskStorage {
   TD_DEVICE Reader reader() const { return {slice, adjustments}; }
   TD_DEVICE bool TokensOnly() const { return kLean || tokens_only; }
   TD_DEVICE int num_samples() const { return kLean ? 1 : results.tokens.size; }
+  TD_DEVICE uint32_t first_sample() const { return kLean ? 0 : wanted.first_sample; }
   TD_DEVICE Race RaceOf(int sample) const {
     return {WordsFor(sample), params.temperature, slice.has(Slice::kProbabilities)};
   }
   TD_DEVICE RandomWords WordsFor(int sample) const {
-    return sample == 0 ? first_words : WordsOf(params, sample);
+    return sample == 0 ? first_words : WordsOf(params, first_sample() + sample);
   }
 };
 
@@ -133,7 +134,7 @@ TD_DEVICE void CompleteTask(TaskStorage& task) {
   if (ThreadId() == 32) task.plan = MakePlan(task.params, task.slice.vocab, probabilities);
   if (ThreadId() != 64) return;
   task.shift.Apply(task.params);
-  task.first_words = WordsOf(task.params, 0);
+  task.first_words = WordsOf(task.params, task.first_sample());
   const Reason refusal = RefusalOf(task.valid_indices, task.params, probabilities);
   task.refusal = !task.valid_lists && refusal == Reason::kNone ? Reason::kInvalidParams : refusal;
 }
