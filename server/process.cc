@@ -19,6 +19,12 @@ int AffordableConnections(int wanted, int reserved) {
   return static_cast<int>(std::min<int64_t>(wanted, std::max<int64_t>(spare, 16)));
 }
 
+int64_t HeapBytes() {
+  size_t bytes = 0;
+  MallocExtension::instance()->GetNumericProperty("generic.current_allocated_bytes", &bytes);
+  return static_cast<int64_t>(bytes);
+}
+
 void MemoryTrimmer::Tick(bool large_calls_pending) {
   if (!large_calls_pending && absl::Now() < due_) return;
   if (!large_calls_pending) MallocExtension::instance()->ReleaseFreeMemory();

@@ -108,6 +108,13 @@ absl::Status Run(ServerOptions options, const WrapBackend& wrap) {
   Load& max_pending = options.engine.max_pending;
   if (max_pending.work == 0) max_pending.work = workers * traits.default_pending_work;
 
+  // Unfinished requests get what the bound in docs/operations.md leaves beside the budgets.
+  const RequestLimits& limits = options.rpc.limits;
+  options.rpc.heap_bytes = HeapBytes;
+  options.rpc.unadmitted_bytes =
+      static_cast<int64_t>(limits.max_request_bytes + limits.max_reply_bytes) +
+      (workers + 1) * (int64_t{32} << 20);
+
   // Probes, scrapes and leases must find a descriptor however many callers connect.
   const auto reserved = static_cast<int>(std::min<uint64_t>(
       RpcServer::kMaxProbeConnections + 256 + 2 * options.shared_quota.buffers, INT32_MAX));
@@ -127,7 +134,7 @@ absl::Status Run(ServerOptions options, const WrapBackend& wrap) {
   TD_ASSIGN_OR_RETURN(const auto engine, Engine::Create(options.engine, backend, metrics));
   TD_RETURN_IF_ERROR(WarmUp(engine->scheduler()));
   const bool shares = !options.leases.path.empty();
-  const Dispatcher::Parts parts{options.rpc.limits, *engine, shares ? &regions : nullptr, metrics};
+  const Dispatcher::Parts parts{limits, *engine, shares ? &regions : nullptr, metrics};
   const Dispatcher dispatcher(parts);
   OpenCalls calls(options.rpc.max_calls);
   std::unique_ptr<LeaseServer> leases;

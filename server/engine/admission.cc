@@ -18,20 +18,25 @@ bool Fits(uint64_t held, uint64_t wanted, uint64_t of_caller, uint64_t total, ui
 
 std::optional<Refusal> Admission::Ticket::Resize(Load load) {
   const Load& limit = admission_.limit_;
-  load = {std::min(load.bytes, limit.bytes / 2), std::min(load.work, limit.work / 2)};
+  const auto counted = [&](Load whole) {
+    return Load{std::min(whole.bytes, limit.bytes / 2), std::min(whole.work, limit.work / 2)};
+  };
+  const Load before = counted(held_);
+  const Load after = counted(load);
   const Lock lock(admission_.mutex_);
   Load& total = admission_.total_;
   Load& caller = admission_.by_caller_[caller_];
   std::optional<Refusal> refusal;
-  if (!Fits(held_.bytes, load.bytes, caller.bytes, total.bytes, limit.bytes)) {
+  if (!Fits(before.bytes, after.bytes, caller.bytes, total.bytes, limit.bytes)) {
     refusal = Refusal::kBytes;
-  } else if (!Fits(held_.work, load.work, caller.work, total.work, limit.work)) {
+  } else if (!Fits(before.work, after.work, caller.work, total.work, limit.work)) {
     refusal = Refusal::kWork;
   } else {
     for (Load* sum : {&total, &caller}) {
-      sum->bytes += load.bytes - held_.bytes;
-      sum->work += load.work - held_.work;
+      sum->bytes += after.bytes - before.bytes;
+      sum->work += after.work - before.work;
     }
+    admission_.true_bytes_ += load.bytes - held_.bytes;
     held_ = load;
   }
   if (caller.bytes == 0 && caller.work == 0) admission_.by_caller_.erase(caller_);
@@ -45,6 +50,11 @@ void Admission::Ticket::Shrink(Load load) {
 Load Admission::pending() const {
   const Lock lock(mutex_);
   return total_;
+}
+
+uint64_t Admission::true_bytes() const {
+  const Lock lock(mutex_);
+  return true_bytes_;
 }
 
 }  // namespace tokendraw

@@ -18,7 +18,16 @@ struct Load {
   uint64_t work = 0;
 };
 
-enum class Refusal { kCalls, kBytes, kWork, kDraining, kDeadline, kSlowUpload };
+enum class Refusal {
+  kCalls,
+  kBytes,
+  kWork,
+  kDraining,
+  kDeadline,
+  kSlowUpload,
+  kUnfinished,
+  kConnections
+};
 
 class Admission {
  public:
@@ -47,6 +56,8 @@ class Admission {
   explicit Admission(Load limit) : limit_(limit) {}
 
   Load pending() const;
+  // With every request at its whole size.
+  uint64_t true_bytes() const;
   // The most that a small request takes.
   Load small() const { return {limit_.bytes / kSmallShare, limit_.work / kSmallShare}; }
 
@@ -54,6 +65,7 @@ class Admission {
   const Load limit_;
   mutable Mutex mutex_;
   Load total_ ABSL_GUARDED_BY(mutex_);
+  uint64_t true_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   std::unordered_map<std::string, Load> by_caller_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -28,7 +28,9 @@ absl::Status Engine::Refuse(Refusal refusal) {
       "the server is overloaded (--max_pending_work); retry",
       "the server is shutting down; retry",
       "the server is overloaded, and could not finish the call before its deadline; retry",
-      "the server is overloaded, and the request is arriving too slowly; retry"};
+      "the server is overloaded, and the request is arriving too slowly; retry",
+      "the server is overloaded with unfinished requests, and this connection may hold them; retry",
+      "the server is overloaded (--max_connections); retry"};
   observer_.OnRefusal(refusal);
   if (refusal <= Refusal::kWork) last_full_ = Clock::now();
   return absl::UnavailableError(kMessages[static_cast<int>(refusal)]);
@@ -47,13 +49,6 @@ absl::StatusOr<uint64_t> Engine::Accept(const Batch& batch, const Caller& caller
     return absl::ResourceExhaustedError(
         absl::StrCat("the reply could take ", fixed_bytes, " bytes, but max_reply_bytes is ",
                      options_.max_reply_bytes, "; lower num_samples or top_n, or send fewer rows"));
-  }
-  // One output is never cut, so it must not keep a worker for long.
-  if (const int64_t most = kMaxRaceLogits / batch.logits.width;
-      MayRace(batch) && batch.wanted.num_samples > most) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("a race over this vocabulary takes at most ", most,
-                     " samples; repeat the row with `indices` for more"));
   }
   if (!scheduler_->CanFinish(batch.outputs * WorkPerOutput(batch), caller.deadline)) {
     // This request has been read and parsed, so quick retries would cost what the workers need.

@@ -21,7 +21,6 @@ int PushbackMs(const absl::Status& status);
 class Engine {
  public:
   static constexpr int64_t kMaxOutputs = 1 << 16;
-  static constexpr int64_t kMaxRaceLogits = 1 << 28;  // samples times the vocabulary
 
   struct Options {
     Scheduler::Options scheduler;

@@ -66,7 +66,8 @@ Metrics::Metrics(const std::string& backend, int workers, size_t pending_bytes_l
     }
   }
   refusals_ = Series(counters("refusals_total", "Retryable refusals."), "reason",
-                     {"calls", "bytes", "work", "draining", "deadline", "slow_upload"});
+                     {"calls", "bytes", "work", "draining", "deadline", "slow_upload", "unfinished",
+                      "connections"});
   row_errors_ = Series(counters("row_errors_total", "Outputs that failed."), "reason",
                        {"nan_logits", "no_candidates", "invalid_probability"});
   logits_bytes_ = Series(counters("logits_bytes_total", "Logits accepted."), "transport",

@@ -51,7 +51,7 @@ class Metrics final : public Observer {
   std::array<prometheus::Histogram*, 3> call_seconds_;
   std::array<prometheus::Histogram*, 4> stage_seconds_;
   std::array<std::array<prometheus::Counter*, kStatusCodes>, 3> calls_;
-  std::array<prometheus::Counter*, 6> refusals_;
+  std::array<prometheus::Counter*, 8> refusals_;
   std::array<prometheus::Counter*, 3> row_errors_;
   std::array<prometheus::Counter*, 3> logits_bytes_;
   prometheus::Histogram* batch_rows_;

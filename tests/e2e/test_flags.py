@@ -121,6 +121,21 @@ def test_a_unix_socket_beside_a_free_port():
             server.start()
 
 
+@pytest.mark.parametrize("listen", ["localhost:0", "dns:///127.0.0.1:0", "unix-abstract:{folder}"])
+def test_the_forms_of_an_address(listen):
+    with Server(f"--listen={listen}") as server:
+        address = re.findall("listening on (.*)", server.log())[-1]
+        with Connection(address) as connection:
+            Work().run(connection)
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "127.0.0.1:65536", "127.0.0.1:x"])
+def test_an_address_without_a_port_is_named(address):
+    status, output = exit_of("--backend=cpu", "--metrics_listen=", f"--listen={address}")
+    assert status == 1
+    assert f"{address}: it is neither HOST:PORT nor unix:PATH" in output
+
+
 def test_a_live_unix_socket_is_not_taken_over():
     with Server("--listen=unix:{folder}/grpc.sock") as server:
         address = f"unix:{server.folder}/grpc.sock"

@@ -13,18 +13,35 @@ FIRST_WINDOW = 65_535
 class HalfSender:
     """One connection. `ended` holds the streams that the server has answered or reset."""
 
-    def __init__(self, address):
+    def __init__(self, address, tls=None):
         host, port = address.split(":")
-        self._socket = socket.create_connection((host, int(port)), timeout=10)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if host == "unix":
+            self._socket = socket.socket(socket.AF_UNIX)
+            self._socket.settimeout(10)
+            self._socket.connect(port)
+        else:
+            self._socket = socket.create_connection((host, int(port)), timeout=10)
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self._socket = tls.wrap_socket(self._socket, server_hostname="localhost")
         self._socket.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
         self._send(SETTINGS, 0, b"")
         self._first_window, self._credit, self._received = FIRST_WINDOW, {0: 0}, b""
-        self.ended = set()
+        self.ended, self.heard = set(), b""
 
-    def send(self, method, message):
-        """Only the first 64 KiB of the reply can follow."""
-        self._start(method, struct.pack(">BI", 0, len(message)) + message)
+    def send(self, method, message, encoding=None):
+        """Only the first 64 KiB of the reply can follow. `encoding` says how it is compressed."""
+        metadata = [("grpc-encoding", encoding)] if encoding else []
+        self._start(method, struct.pack(">BI", bool(encoding), len(message)) + message, metadata)
+
+    def call(self, method, message, encoding=None):
+        """Returns the frames' bytes, in which the status message can be read."""
+        self.heard, stream = b"", 2 * len(self._credit) - 1
+        self.send(method, message, encoding)
+        self._send(DATA, stream, b"", flags=1)
+        while stream not in self.ended:
+            assert self.read(10)
+        return self.heard
 
     def begin(self, method, size, sent, metadata=()):
         """Starts a message of `size` bytes. Returns how many of the first `sent` were taken."""
@@ -36,7 +53,7 @@ class HalfSender:
         headers = [
             (":method", "POST"),
             (":scheme", "http"),
-            (":path", f"/{SERVICE}/{method}"),
+            (":path", method if method.startswith("/") else f"/{SERVICE}/{method}"),
             (":authority", "localhost"),
             ("content-type", "application/grpc"),
             ("te", "trailers"),
@@ -68,6 +85,7 @@ class HalfSender:
         finally:
             self._socket.settimeout(10)
         self._received += arrived
+        self.heard += arrived
         while len(self._received) >= (end := 9 + int.from_bytes(self._received[:3], "big")):
             frame, self._received = self._received[:end], self._received[end:]
             self._handle(*struct.unpack(">BBI", frame[3:9]), frame[9:])

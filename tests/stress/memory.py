@@ -1,6 +1,7 @@
 """A server's memory, in MiB."""
 
 import re
+import resource
 import subprocess
 from pathlib import Path
 
@@ -17,6 +18,22 @@ def allowed_growth(workers, slot_bytes, max_pending_bytes, max_request_bytes, ma
     """The bound of docs/operations.md."""
     limits = max_pending_bytes + max_request_bytes + max_reply_bytes
     return (workers * (2 * slot_bytes + 32 * MIB) + 3 * limits) / MIB + 64
+
+
+def limits_of(scale):
+    return {
+        "workers": 2,
+        "slot_bytes": 5 * scale * MIB,
+        "max_pending_bytes": 8 * scale * MIB,
+        "max_request_bytes": 4 * scale * MIB,
+        "max_reply_bytes": 32 * scale * MIB,
+    }
+
+
+def cap_memory(server, growth):
+    """Past it the kernel refuses memory, which ends the server."""
+    cap = int((host_memory(server, "VmData") + growth) * MIB)
+    resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (cap, cap))
 
 
 def flags_of(limits):

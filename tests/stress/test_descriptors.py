@@ -1,6 +1,8 @@
 """Idle connections cannot keep probes and scrapes from their answers."""
 
 import contextlib
+import functools
+import re
 import resource
 import socket
 import time
@@ -51,6 +53,15 @@ def test_probes_and_scrapes_outlast_more_connections_than_descriptors(greeting):
             assert probe.serving("liveness")
             assert server.metric("tokendraw_ready") == 1
             Work().run(earlier)
+            room = int(re.search(r"room for (\d+) connections", server.log())[1])
+            refused = functools.partial(
+                server.metric, "tokendraw_refusals_total", reason="connections"
+            )
+            wait_until(lambda: refused() == 1 + 1044 - room)
+            assert "refused a connection" in server.log()
+        wait_until(lambda: psutil.Process(server.process.pid).num_fds() < 100)
+        with Connection(server.address) as later:
+            Work().run(later)
 
 
 def test_the_soft_limit_is_raised():

@@ -3,26 +3,15 @@
 import contextlib
 import time
 
-import grpc
 import numpy as np
 import pytest
 from grpc import StatusCode
 
-from tests.e2e.wire import MIB, SERVICE, TIMEOUT, Connection, announce, fails, request_of
+from tests.e2e.wire import MIB, SERVICE, TIMEOUT, Connection, announce, request_of
 from tests.e2e.work import MAX_VOCAB, Work
 from tests.python.support import wait_until
-from tests.stress.memory import allowed_growth, flags_of, host_memory
-from tests.support.server import Server, free_port
-
-
-def limits_of(scale):
-    return {
-        "workers": 2,
-        "slot_bytes": 5 * scale * MIB,
-        "max_pending_bytes": 8 * scale * MIB,
-        "max_request_bytes": 4 * scale * MIB,
-        "max_reply_bytes": 32 * scale * MIB,
-    }
+from tests.stress.memory import allowed_growth, cap_memory, flags_of, host_memory, limits_of
+from tests.support.server import Server
 
 
 def with_lists(**params):
@@ -61,6 +50,7 @@ def test_the_largest_requests_and_replies_stay_inside_the_bound(long):
     limits = limits_of(scale)
     with Server(*flags_of(limits)) as server:
         idle = host_memory(server, "VmRSS")
+        cap_memory(server, allowed_growth(**limits))
         for name, build in LARGEST.items():
             assert burst(server, build(scale), callers=6) > 0
             growth = host_memory(server, "VmHWM") - idle
@@ -100,21 +90,3 @@ def test_memory_goes_back_after_bursts(long):
             f"\n{idle:.0f} MiB idle, {busy:.0f} after the bursts, and"
             f" {host_memory(server, 'RssAnon'):.0f} after {time.monotonic() - began:.1f} s"
         )
-
-
-def test_a_small_compressed_call_is_served(cpu):
-    work = Work()
-    work.check(cpu.stub.Sample(work.request, timeout=TIMEOUT, compression=grpc.Compression.Gzip))
-
-
-@pytest.mark.parametrize("compression", [grpc.Compression.Gzip, grpc.Compression.Deflate])
-def test_the_probe_port_inflates_nothing(compression):
-    address = f"127.0.0.1:{free_port()}"
-    with Server(f"--probe_listen={address}") as server, Connection(address) as probe:
-        assert probe.serving()
-        before = host_memory(server, "VmHWM")
-        check = probe.channel.unary_unary("/grpc.health.v1.Health/Check")
-        with fails(StatusCode.UNIMPLEMENTED, "disabled"):
-            check(bytes(48 * MIB), TIMEOUT, compression=compression)
-        assert host_memory(server, "VmHWM") < before + 24
-        assert probe.serving()

@@ -4,7 +4,6 @@ import contextlib
 import time
 
 import numpy as np
-import pytest
 from grpc import StatusCode
 
 from tests.e2e.wire import MIB, TIMEOUT, Connection, announce, fails, pushback_ms, request_of
@@ -44,20 +43,6 @@ def test_a_slow_upload_is_left_alone_while_nobody_waits():
         assert server.metric("tokendraw_refusals_total") == 0
 
 
-def test_others_are_served_beside_half_sent_steps_and_after_them(long):
-    size = (60 if long else 1) * MIB
-    with Server("--workers=2") as server:
-        with contextlib.ExitStack() as stack, steady_caller(server):
-            for _ in range(56):
-                sender = stack.enter_context(HalfSender(server.address))
-                assert sender.begin("SampleStream", size, size - 100) > 0
-            with Connection(server.address) as newcomer:
-                Work().run(newcomer)
-        with Connection(server.address) as newcomer:
-            Work().run(newcomer)
-
-
-@pytest.mark.long
 def test_a_call_whose_reply_is_never_read_is_cancelled():
     """A client's flow control stops the reply, because nothing here ever widens its window."""
     payload = wordy_work().request.SerializeToString()

@@ -50,21 +50,20 @@ class Reactor : public RawReactor<Response>,
                 public OpenCall,
                 public std::enable_shared_from_this<Self> {
  public:
-  static Self* Start(Method method, grpc::CallbackServerContext& context,
-                     const Dispatcher& dispatcher, OpenCalls& calls) {
-    const auto self = std::make_shared<Self>(method, context, dispatcher, calls);
-    const std::optional<Refusal> refusal = calls.Add(self);
-    self->Begin(refusal ? dispatcher.Refuse(*refusal) : absl::OkStatus());
+  static Self* Start(Method method, grpc::CallbackServerContext& context, const CallParts& parts) {
+    const auto self = std::make_shared<Self>(method, context, parts);
+    const std::optional<Refusal> refusal = parts.calls.Add(self);
+    self->Begin(refusal ? parts.dispatcher.Refuse(*refusal) : absl::OkStatus());
     return self.get();
   }
 
   // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility): make_shared needs it.
-  Reactor(Method method, grpc::CallbackServerContext& context, const Dispatcher& dispatcher,
-          OpenCalls& calls)
+  Reactor(Method method, grpc::CallbackServerContext& context, const CallParts& parts)
       : origin_(OriginOf(method, context)),
         context_(context),
-        dispatcher_(dispatcher),
-        calls_(calls) {}
+        dispatcher_(parts.dispatcher),
+        calls_(parts.calls),
+        connections_(parts.connections) {}
 
   void OnCancel() override { *origin_.cancelled = true; }
 
@@ -88,6 +87,7 @@ class Reactor : public RawReactor<Response>,
   grpc::CallbackServerContext& context_;  // until OnDone
   const Dispatcher& dispatcher_;
   OpenCalls& calls_;
+  Connections& connections_;
   grpc::ByteBuffer incoming_;
 
  private:
@@ -107,6 +107,7 @@ class SampleReactor final : public Reactor<SampleReactor, v1::SampleResponse> {
   }
 
   void OnReadDone(bool received) override {
+    connections_.Credit(origin_.peer, incoming_.Length());
     if (!receiving_.exchange(false)) return;
     if (!received) return Reject(absl::CancelledError("the call ended without a request"));
     dispatcher_.Dispatch(
@@ -124,6 +125,12 @@ class SampleReactor final : public Reactor<SampleReactor, v1::SampleResponse> {
     if (now - began_ > enough && dispatcher_.Contended() && receiving_.exchange(false)) {
       Reject(dispatcher_.Refuse(Refusal::kSlowUpload));
     }
+  }
+
+  void GiveWay(const Verdict& verdict) override {
+    if (!receiving_) return;
+    if (const absl::Status why = verdict(origin_.peer); !why.ok() && receiving_.exchange(false))
+      Reject(why);
   }
 
  private:
@@ -166,7 +173,17 @@ class StreamReactor final : public Reactor<StreamReactor, v1::SampleStreamRespon
     Advance();
   }
 
+  void GiveWay(const Verdict& verdict) override {
+    const Lock lock(mutex_);
+    const absl::Status why = ending_ ? absl::OkStatus() : verdict(origin_.peer);
+    if (why.ok()) return;
+    dispatcher_.Record(origin_, why);
+    ending_ = why;
+    Advance();
+  }
+
   void OnReadDone(bool received) override {
+    connections_.Credit(origin_.peer, incoming_.Length());
     grpc::ByteBuffer bytes;
     {
       const Lock lock(mutex_);
@@ -243,14 +260,13 @@ class StreamReactor final : public Reactor<StreamReactor, v1::SampleStreamRespon
 }  // namespace
 
 RawReactor<v1::SampleResponse>* StartSample(grpc::CallbackServerContext& context,
-                                            const Dispatcher& dispatcher, OpenCalls& calls) {
-  return SampleReactor::Start(Method::kSample, context, dispatcher, calls);
+                                            const CallParts& parts) {
+  return SampleReactor::Start(Method::kSample, context, parts);
 }
 
 RawReactor<v1::SampleStreamResponse>* StartSampleStream(grpc::CallbackServerContext& context,
-                                                        const Dispatcher& dispatcher,
-                                                        OpenCalls& calls) {
-  return StreamReactor::Start(Method::kStream, context, dispatcher, calls);
+                                                        const CallParts& parts) {
+  return StreamReactor::Start(Method::kStream, context, parts);
 }
 
 }  // namespace tokendraw

@@ -4,11 +4,18 @@
 
 #include "grpcpp/server_context.h"
 #include "grpcpp/support/server_callback.h"
+#include "server/frontends/grpc/connections.h"
 #include "server/frontends/messages/dispatcher.h"
 #include "server/frontends/messages/open_calls.h"
 #include "tokendraw/v1/sampler.pb.h"
 
 namespace tokendraw {
+
+struct CallParts {
+  const Dispatcher& dispatcher;
+  OpenCalls& calls;
+  Connections& connections;
+};
 
 template <typename Response>
 using RawReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, Response>;
@@ -16,11 +23,10 @@ using RawReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, Response>;
 // Serves the unary method as a stream of one message, which looks the same on the wire. A unary
 // handler would run only after receipt, too late to refuse the bytes.
 RawReactor<v1::SampleResponse>* StartSample(grpc::CallbackServerContext& context,
-                                            const Dispatcher& dispatcher, OpenCalls& calls);
+                                            const CallParts& parts);
 
 RawReactor<v1::SampleStreamResponse>* StartSampleStream(grpc::CallbackServerContext& context,
-                                                        const Dispatcher& dispatcher,
-                                                        OpenCalls& calls);
+                                                        const CallParts& parts);
 
 }  // namespace tokendraw
 

@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "grpcpp/grpcpp.h"
 #include "grpcpp/health_check_service_interface.h"
 #include "grpcpp/resource_quota.h"
 #include "kernels/status.h"
-#include "proto/unix_socket.h"
+#include "server/frontends/grpc/acceptor.h"
+#include "server/frontends/grpc/inflate_probes.h"
+#include "server/frontends/grpc/listen.h"
 #include "server/frontends/grpc/reactors.h"
 #include "server/frontends/grpc/tls.h"
 #include "tokendraw/v1/sampler.grpc.pb.h"
@@ -39,20 +40,18 @@ v1::GetInfoResponse Describe(const RequestLimits& limits, const Backend::Traits&
 // Registers its methods as generated code would, because that cannot serve Sample as a stream.
 class SamplerService final : public grpc::Service {
  public:
-  SamplerService(const Dispatcher& dispatcher, OpenCalls& calls, const v1::GetInfoResponse& info) {
+  SamplerService(const CallParts& parts, const v1::GetInfoResponse& info) {
     Add("/tokendraw.v1.Sampler/Sample", RpcMethod::BIDI_STREAMING,
         new grpc::internal::CallbackBidiHandler<grpc::ByteBuffer, v1::SampleResponse>(
-            [&](CallbackServerContext* context) {
-              return StartSample(*context, dispatcher, calls);
-            }));
+            [parts](CallbackServerContext* context) { return StartSample(*context, parts); }));
     Add("/tokendraw.v1.Sampler/SampleStream", RpcMethod::BIDI_STREAMING,
         new grpc::internal::CallbackBidiHandler<grpc::ByteBuffer, v1::SampleStreamResponse>(
-            [&](CallbackServerContext* context) {
-              return StartSampleStream(*context, dispatcher, calls);
+            [parts](CallbackServerContext* context) {
+              return StartSampleStream(*context, parts);
             }));
     Add("/tokendraw.v1.Sampler/GetInfo", RpcMethod::NORMAL_RPC,
-        new grpc::internal::CallbackUnaryHandler<v1::GetInfoRequest, v1::GetInfoResponse>(
-            [info](CallbackServerContext* context, const v1::GetInfoRequest*,
+        new grpc::internal::CallbackUnaryHandler<grpc::ByteBuffer, v1::GetInfoResponse>(
+            [info](CallbackServerContext* context, const grpc::ByteBuffer*,
                    v1::GetInfoResponse* response) {
               *response = info;
               grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
@@ -72,9 +71,8 @@ class SamplerService final : public grpc::Service {
 
 void Configure(const RpcServer::Options& options, grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(static_cast<int>(options.limits.max_request_bytes));
-  grpc::ResourceQuota quota("transport");
-  builder.SetResourceQuota(quota.Resize(options.transport_bytes));
-  builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, options.max_connections);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);  // see request_bytes.h
+  InflateProbes(builder);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, std::max(options.max_calls / 4, 100));
   // Pings find dead peers, whose streams would otherwise stay open; clients may ping too.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
@@ -88,38 +86,13 @@ void Configure(const RpcServer::Options& options, grpc::ServerBuilder& builder) 
   }
 }
 
-// gRPC would replace a live server's Unix socket with its own.
-absl::Status CheckNotTaken(std::string_view address) {
-  if (!absl::ConsumePrefix(&address, "unix:")) return absl::OkStatus();
-  TD_ASSIGN_OR_RETURN(const UnixAddress path, UnixAddress::Of(std::string(address)));
-  if (!path.Connect(SOCK_STREAM).ok()) return absl::OkStatus();
-  return absl::UnavailableError(
-      absl::StrCat("cannot listen on unix:", address, ": the address is taken"));
-}
-
-// Replaces a port of 0 in `addresses` with the one chosen.
-absl::StatusOr<std::unique_ptr<grpc::Server>> Listen(
-    grpc::ServerBuilder& builder, std::vector<std::string>& addresses,
-    const std::shared_ptr<grpc::ServerCredentials>& credentials) {
-  // Otherwise a second server would silently share the port.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  std::vector<int> ports(addresses.size());
-  for (size_t i = 0; i < addresses.size(); ++i) {
-    TD_RETURN_IF_ERROR(CheckNotTaken(addresses[i]));
-    builder.AddListeningPort(addresses[i], credentials, &ports[i]);
-  }
-  std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
-  if (!server) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot listen on ", absl::StrJoin(addresses, ", "),
-                     ": the address is taken, or is neither HOST:PORT nor unix:PATH"));
-  }
-  for (size_t i = 0; i < addresses.size(); ++i) {
-    if (!addresses[i].ends_with(":0")) continue;
-    addresses[i].replace(addresses[i].size() - 1, 1, std::to_string(ports[i]));
-  }
-  server->GetHealthCheckService()->SetServingStatus("liveness", true);
-  return server;
+// Anyone may reach this port, and a probe is tiny.
+void ConfigureProbes(grpc::ServerBuilder& builder) {
+  builder.SetMaxReceiveMessageSize(kMaxProbeBytes);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
+  InflateProbes(builder);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 5'000);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 2'000);
 }
 
 }  // namespace
@@ -132,37 +105,54 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const Options& optio
                                                             OpenCalls& calls) {
   grpc::EnableDefaultHealthCheckService(true);
   std::unique_ptr<RpcServer> self(new RpcServer);
+  std::vector<Acceptor::Port> ports;
+  const auto open = [&](grpc::ServerBuilder& builder, std::vector<std::string>& addresses,
+                        const std::shared_ptr<grpc::ServerCredentials>& credentials,
+                        int max_connections) -> absl::Status {
+    Acceptor::Port& port = ports.emplace_back(Acceptor::Port{.max_connections = max_connections});
+    for (std::string& address : addresses) {
+      TD_ASSIGN_OR_RETURN(std::vector<Descriptor> sockets, Listen(address));
+      std::ranges::move(sockets, std::back_inserter(port.sockets));
+    }
+    port.serve = [inlet = std::shared_ptr(builder.experimental().AddExternalConnectionAcceptor(
+                      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+                      credentials))](int socket) {
+      grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{
+          .fd = socket};
+      inlet->HandleNewConnection(&connection);
+    };
+    builder.SetResourceQuota(grpc::ResourceQuota().Resize(options.transport_bytes));
+    std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
+    if (!server) return absl::InternalError("gRPC did not start");
+    server->GetHealthCheckService()->SetServingStatus("liveness", true);
+    self->servers_.push_back(std::move(server));
+    return absl::OkStatus();
+  };
+
+  const CallParts parts{dispatcher, calls, self->connections_};
   TD_ASSIGN_OR_RETURN(const auto credentials, ServerCredentials(options.tls));
   grpc::ServerBuilder builder;
   Configure(options, builder);
   self->services_.push_back(
-      std::make_unique<SamplerService>(dispatcher, calls, Describe(options.limits, backend)));
+      std::make_unique<SamplerService>(parts, Describe(options.limits, backend)));
   builder.RegisterService(self->services_.back().get());
   self->addresses_ = options.addresses;
-  TD_ASSIGN_OR_RETURN(auto server, Listen(builder, self->addresses_, credentials));
-  self->servers_.push_back(std::move(server));
-
+  TD_RETURN_IF_ERROR(open(builder, self->addresses_, credentials, options.max_connections));
   if (!options.probe_address.empty()) {
     grpc::ServerBuilder probe_builder;
-    // Anyone may reach this port, and a probe is tiny.
-    probe_builder.SetMaxReceiveMessageSize(4096);
-    probe_builder.SetResourceQuota(grpc::ResourceQuota("probes").Resize(16 << 20));
-    probe_builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS,
-                                     kMaxProbeConnections);
-    probe_builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 5'000);
-    probe_builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 2'000);
-    for (const auto algorithm : {GRPC_COMPRESS_GZIP, GRPC_COMPRESS_DEFLATE}) {
-      probe_builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
-    }
+    ConfigureProbes(probe_builder);
     std::vector<std::string> addresses = {options.probe_address};
-    TD_ASSIGN_OR_RETURN(server,
-                        Listen(probe_builder, addresses, grpc::InsecureServerCredentials()));
-    self->servers_.push_back(std::move(server));
+    TD_RETURN_IF_ERROR(
+        open(probe_builder, addresses, grpc::InsecureServerCredentials(), kMaxProbeConnections));
   }
+  self->acceptor_ = std::make_unique<Acceptor>(
+      std::move(ports), Acceptor::Memory{options.heap_bytes, options.unadmitted_bytes}, parts,
+      options.limits.max_request_bytes);
   return self;
 }
 
 RpcServer::~RpcServer() {
+  acceptor_.reset();
   for (const auto& server : servers_) server->Shutdown(std::chrono::system_clock::now());
 }
 

@@ -3,6 +3,7 @@
 #define SERVER_FRONTENDS_GRPC_RPC_SERVER_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "server/engine/backend.h"
+#include "server/frontends/grpc/connections.h"
 #include "server/frontends/messages/limits.h"
 #include "server/frontends/messages/open_calls.h"
 
@@ -20,6 +22,7 @@ class Service;
 
 namespace tokendraw {
 
+class Acceptor;
 class Dispatcher;
 
 struct TlsOptions {
@@ -38,7 +41,9 @@ class RpcServer {
     std::string probe_address;
     TlsOptions tls;
     RequestLimits limits;
-    uint64_t transport_bytes = 0;  // for messages that gRPC is still receiving
+    uint64_t transport_bytes = 0;  // where gRPC itself starts to reset calls
+    std::function<int64_t()> heap_bytes;
+    int64_t unadmitted_bytes = 0;  // what the heap may hold beyond the budgets
     int max_calls = 0;
     int max_connections = 0;
     absl::Duration max_connection_age;
@@ -62,8 +67,10 @@ class RpcServer {
   RpcServer();
 
   std::vector<std::string> addresses_;
+  Connections connections_;
   std::vector<std::unique_ptr<grpc::Service>> services_;
   std::vector<std::unique_ptr<grpc::Server>> servers_;
+  std::unique_ptr<Acceptor> acceptor_;
 };
 
 }  // namespace tokendraw

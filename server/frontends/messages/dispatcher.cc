@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "grpcpp/impl/proto_utils.h"
-#include "grpcpp/support/proto_buffer_reader.h"
 #include "kernels/status.h"
 #include "server/frontends/messages/read_request.h"
+#include "server/frontends/messages/request_bytes.h"
 #include "server/frontends/messages/survey.h"
 #include "server/frontends/messages/write_response.h"
 #include "server/logging.h"
@@ -20,11 +19,10 @@ bool IsLocal(std::string_view peer) {
   return std::ranges::any_of(kPrefixes, [&](auto prefix) { return peer.starts_with(prefix); });
 }
 
-template <typename Message>
-absl::Status Parse(grpc::ByteBuffer& bytes, Message& message) {
-  if (grpc::SerializationTraits<Message>::Deserialize(&bytes, &message).ok()) {
-    return absl::OkStatus();
-  }
+absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
+  bool parsed = false;
+  const auto parse = [&](auto& input) { parsed = message.ParseFromZeroCopyStream(&input); };
+  if (ReadRequestBytes(bytes, UINT64_MAX, parse).ok() && parsed) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("the request is not a ", message.GetTypeName()));
 }
 
@@ -73,12 +71,12 @@ class Dispatcher::Exchange final : public Receiver, public std::enable_shared_fr
 
   absl::Status Read(grpc::ByteBuffer& bytes) {
     const bool is_step = origin_.method != Method::kSample;
-    const uint64_t wire_bytes = bytes.Length();
-    const Survey survey = [&] {
-      grpc::ProtoBufferReader reader(&bytes);
-      return SurveyRequest(reader, is_step);
-    }();
+    Survey survey;
+    const absl::StatusOr<uint64_t> size =
+        ReadRequestBytes(bytes, parts_.limits.max_request_bytes,
+                         [&](auto& input) { survey = SurveyRequest(input, is_step); });
     step_id_ = survey.step_id;
+    TD_ASSIGN_OR_RETURN(const uint64_t wire_bytes, size);
     TD_RETURN_IF_ERROR(
         ValidateRange("the number of params", survey.params, 0, Engine::kMaxOutputs));
     TD_RETURN_IF_ERROR(
@@ -115,9 +113,10 @@ class Dispatcher::Exchange final : public Receiver, public std::enable_shared_fr
 
   void Finish(const absl::Status& status) override {
     v1::SampleResponse response = status.ok() ? std::move(*writer_).Finish() : v1::SampleResponse();
-    // Until it is written a reply is held as a message, in which details take more than on the
-    // wire.
-    ticket_->Shrink({.bytes = response.ByteSizeLong() + kDetailsBytes * response.details_size()});
+    // Until it is written a reply is held as a message, which takes more than on the wire.
+    ticket_->Shrink({.bytes = response.ByteSizeLong() +
+                              sizeof(int32_t) * response.token_ids_size() +
+                              kDetailsBytes * response.details_size()});
     dispatcher_.Record(origin_, status);
     // Refusals are instant, and would make latency look its best under overload.
     if (writer_) {

@@ -47,6 +47,7 @@ class Dispatcher {
   absl::Status AdmitAnnounced(Admission::Ticket& ticket, uint64_t bytes) const;
   // The status for a refusal, which it counts.
   absl::Status Refuse(Refusal refusal) const { return parts_.engine.Refuse(refusal); }
+  uint64_t AdmittedBytes() const { return parts_.engine.admission().true_bytes(); }
   bool Contended() const { return parts_.engine.Contended(); }
   // Counts and logs how a call or step ended.
   void Record(const Origin& origin, const absl::Status& status) const;

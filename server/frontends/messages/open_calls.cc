@@ -48,4 +48,8 @@ void OpenCalls::EndStalled() {
   for (const auto& call : Accepted()) call->EndIfStalled(Clock::now());
 }
 
+void OpenCalls::GiveWay(const Verdict& verdict) {
+  for (const auto& call : Accepted()) call->GiveWay(verdict);
+}
+
 }  // namespace tokendraw

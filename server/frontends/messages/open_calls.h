@@ -16,13 +16,18 @@ namespace tokendraw {
 // A call that never sends its request, or never takes its reply, must not keep its share.
 inline constexpr auto kStallTimeout = std::chrono::seconds(30);
 
-// Both methods may be called at any time, also after the call has ended.
+// For a call from that peer: OK if it may go on, else the status to end it with.
+using Verdict = std::function<absl::Status(const std::string& peer)>;
+
+// Every method may be called at any time, also after the call has ended.
 class OpenCall {
  public:
   virtual ~OpenCall() = default;
   // Finish what has been accepted, then end.
   virtual void Drain() {}
   virtual void EndIfStalled(Clock::time_point /*now*/) {}
+  // Asks for the verdict only if a message may be arriving.
+  virtual void GiveWay(const Verdict& /*verdict*/) {}
 };
 
 class OpenCalls {
@@ -37,6 +42,7 @@ class OpenCalls {
   // Refuses new calls from now on.
   void Drain();
   void EndStalled();
+  void GiveWay(const Verdict& verdict);
 
  private:
   struct Entry {

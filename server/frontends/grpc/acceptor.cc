@@ -1,0 +1,108 @@
+#include "server/frontends/grpc/acceptor.h"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <unordered_set>
+#include <utility>
+
+#include "server/logging.h"
+
+namespace tokendraw {
+namespace {
+
+using std::chrono_literals::operator""ms;
+
+constexpr int64_t kStalledMs = 200;
+
+}  // namespace
+
+Acceptor::Acceptor(std::vector<Port> ports, Memory memory, const CallParts& parts,
+                   int64_t max_message)
+    : ports_(std::move(ports)),
+      memory_(std::move(memory)),
+      parts_(parts),
+      max_message_(max_message),
+      thread_([this](const std::stop_token& stop) { Run(stop); }) {}
+
+void Acceptor::Accept(int port, int listener) {
+  const int socket = accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
+  // Without a descriptor the listener stays ready, and polling it again would spin.
+  if (socket < 0 && (errno == EMFILE || errno == ENFILE)) std::this_thread::sleep_for(10ms);
+  if (socket < 0) return;
+  if (parts_.connections.Add(socket, port, ports_[port].max_connections))
+    return ports_[port].serve(socket);
+  LogThrottled("refused a connection: ", parts_.dispatcher.Refuse(Refusal::kConnections).message());
+  close(socket);
+}
+
+void Acceptor::Relieve(std::vector<Connections::Holder> holders, int64_t held) {
+  std::ranges::sort(holders, std::greater(), [](const Connections::Holder& holder) {
+    return std::tuple(holder.port, holder.silent_ms >= kStalledMs, holder.bytes);
+  });
+  // The upload that has come furthest goes on, or under overload none would ever end.
+  const auto furthest = std::ranges::find_if(holders, [&](const Connections::Holder& holder) {
+    return holder.port == 0 && holder.silent_ms < kStalledMs && holder.bytes <= max_message_;
+  });
+  if (furthest != holders.end()) holders.erase(furthest);
+  std::unordered_set<std::string> peers;
+  absl::Status why;
+  for (const Connections::Holder& holder : holders) {
+    if (held <= memory_.allowance / 4 * 3) break;
+    held -= holder.bytes;
+    peers.insert(holder.peer);
+    why = parts_.dispatcher.Refuse(Refusal::kUnfinished);
+    LogThrottled("closing the connection of ", holder.peer, ", which holds about ", holder.bytes,
+                 " bytes of unfinished requests");
+  }
+  parts_.calls.GiveWay(
+      [&](const std::string& peer) { return peers.contains(peer) ? why : absl::OkStatus(); });
+  std::this_thread::sleep_for(2ms);  // for the calls to say why
+  for (const std::string& peer : peers) parts_.connections.Close(peer);
+  std::this_thread::sleep_for(5ms);  // for gRPC to free the memory
+}
+
+int64_t Acceptor::Watch() {
+  const int64_t heap = std::max<int64_t>(memory_.heap() - idle_heap_, 0);
+  // What is admitted may be there twice: as a message, and as its bytes.
+  const int64_t held = heap - 2 * static_cast<int64_t>(parts_.dispatcher.AdmittedBytes());
+  unmetered_level_ = std::min(unmetered_level_, held + memory_.allowance / 8);
+  const bool over = held > memory_.allowance;
+  if (!over && Clock::now() < last_survey_ + 2000ms) return held;
+  last_survey_ = Clock::now();
+  std::vector<Connections::Holder> holders = parts_.connections.Holders(heap);
+  int64_t explained = 0;
+  for (const Connections::Holder& holder : holders) explained += holder.bytes;
+  if (over && explained >= held / 2) {
+    Relieve(std::move(holders), held);
+  } else if (over && held > unmetered_level_) {
+    // Any of these calls may be the cause. If none is, they are left alone until more is held.
+    unmetered_level_ = held + memory_.allowance / 8;
+    parts_.calls.GiveWay([&](const std::string& peer) {
+      return parts_.connections.Metered(peer) ? absl::OkStatus()
+                                              : parts_.dispatcher.Refuse(Refusal::kUnfinished);
+    });
+  }
+  return held;
+}
+
+void Acceptor::Run(const std::stop_token& stop) {
+  std::vector<pollfd> polled;
+  std::vector<int> port_of;
+  for (int port = 0; port < std::ssize(ports_); ++port) {
+    for (const Descriptor& socket : ports_[port].sockets) {
+      polled.push_back({socket.get(), POLLIN});
+      port_of.push_back(port);
+    }
+  }
+  for (int64_t before = 0; !stop.stop_requested();) {
+    const int64_t held = Watch();
+    const bool rising = held > std::exchange(before, held) + (256 << 10);
+    poll(polled.data(), polled.size(), rising ? 2 : held > memory_.allowance / 4 ? 10 : 50);
+    for (size_t i = 0; i < polled.size(); ++i) {
+      if (polled[i].revents != 0) Accept(port_of[i], polled[i].fd);
+    }
+  }
+}
+
+}  // namespace tokendraw

@@ -1,0 +1,147 @@
+"""Messages that are still arriving, or that inflate, stay inside the bound and harm no one else."""
+
+import contextlib
+import gzip
+import ssl
+import zlib
+
+import grpc
+import numpy as np
+import pytest
+from grpc import StatusCode
+
+from tests.e2e.test_tls import Authority, flags_for
+from tests.e2e.wire import MIB, SERVICE, Connection, announce, fails, request_of
+from tests.e2e.work import Work, steady_caller
+from tests.stress.half_sent import HalfSender
+from tests.stress.memory import allowed_growth, flags_of, host_memory, limits_of
+from tests.support.server import Server, free_port
+
+HEALTH = "/grpc.health.v1.Health/Check"
+SERVING = b"\0\0\0\0\2\x08\x01"
+
+
+def half_send(stack, address, method, size, metadata=(), connections=56, tls=None):
+    """56 messages that lack their end. Returns the senders."""
+    senders = [stack.enter_context(HalfSender(address, tls)) for _ in range(connections)]
+    for sender in senders * (56 // connections):
+        with contextlib.suppress(OSError):
+            sender.begin(method, size, size - 100, metadata)
+    return senders
+
+
+def refused(server):
+    return server.metric("tokendraw_refusals_total", reason="unfinished")
+
+
+KINDS = {
+    "steps": {"method": "SampleStream"},
+    "steps on few connections": {"method": "SampleStream", "connections": 4},
+    "calls that understate their size": {"method": "Sample", "metadata": announce(10)},
+    "health checks": {"method": HEALTH},
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_half_sent_messages_give_way_and_bystanders_go_on(kind, long):
+    limits = limits_of(16 if long else 1)
+    with Server(*flags_of(limits)) as server, Connection(server.address) as bystander:
+        idle, stream = host_memory(server, "VmRSS"), bystander.stream()
+        Work(vocab=1 << 18).run(stream)
+        with contextlib.ExitStack() as stack, steady_caller(server):
+            half_send(stack, server.address, size=(60 if long else 8) * MIB, **KINDS[kind])
+            with Connection(server.address) as newcomer:
+                Work(vocab=1 << 18).run(newcomer.stream())
+        growth = host_memory(server, "VmHWM") - idle
+        print(f"\n{kind}: {growth:.0f} MiB above idle, bound {allowed_growth(**limits):.0f}")
+        assert growth < allowed_growth(**limits)
+        assert refused(server) > 0
+        assert "bytes of unfinished requests" in server.log()
+        Work().run(stream)
+        with Connection(server.address) as newcomer:
+            Work().run(newcomer)
+
+
+@pytest.mark.parametrize("way", ["unix", "probe", "tls"])
+def test_every_listener_is_watched(way, tmp_path):
+    limits, tls = limits_of(1), None
+    address = f"unix:{tmp_path}/grpc.sock" if way == "unix" else f"127.0.0.1:{free_port()}"
+    flags = [f"--{'probe_listen' if way == 'probe' else 'listen'}={address}"]
+    if way == "tls":
+        authority = Authority(tmp_path / "tls")
+        flags += flags_for(authority.folder, mutual=False)
+        tls = ssl.create_default_context(cafile=authority.folder / "ca.pem")
+        tls.check_hostname = False
+        tls.set_alpn_protocols(["h2"])
+    with Server(*flags_of(limits), *flags) as server, contextlib.ExitStack() as stack:
+        idle = host_memory(server, "VmRSS")
+        half_send(stack, address, HEALTH if way == "probe" else "SampleStream", 8 * MIB, tls=tls)
+        assert host_memory(server, "VmHWM") - idle < allowed_growth(**limits)
+        assert refused(server) > 0
+        assert SERVING in stack.enter_context(HalfSender(address, tls)).call(HEALTH, b"")
+
+
+def test_a_caller_that_gives_way_is_told_why():
+    with Server(*flags_of(limits_of(1))) as server, contextlib.ExitStack() as stack:
+        senders = half_send(stack, server.address, "SampleStream", 4 * MIB)
+        for sender in senders:
+            with contextlib.suppress(OSError):
+                sender.read(0.001)
+        assert any(b"overloaded with unfinished requests" in sender.heard for sender in senders)
+
+
+def test_whole_messages_are_not_held_against_their_connection():
+    """The busy stream has sent more than any other connection, and holds none of it."""
+    with Server(*flags_of(limits_of(1))) as server, Connection(server.address) as busy:
+        work, stream = Work(vocab=1 << 19), busy.stream()
+        with contextlib.ExitStack() as stack:
+            for _ in range(56):
+                for _ in range(3):
+                    work.run(stream)
+                stack.enter_context(HalfSender(server.address)).begin(
+                    "Sample", 4 * MIB, 3 * MIB, announce(1)
+                )
+        assert refused(server) > 0
+
+
+@pytest.mark.parametrize("compression", [grpc.Compression.Gzip, grpc.Compression.Deflate])
+def test_compressed_calls_and_steps_are_served_up_to_the_limit(compression):
+    options = [("grpc.default_compression_algorithm", compression)]
+    with (
+        Server(f"--max_request_bytes={MIB}") as server,
+        Connection(server.address, options=options) as connection,
+    ):
+        stream = connection.stream()
+        for sampler in (connection, stream):
+            with fails(StatusCode.RESOURCE_EXHAUSTED, "inflates", "max_request_bytes"):
+                sampler.sample(request_of(np.zeros(MIB // 4)))
+            Work(vocab=MIB // 4 - 100).run(sampler)
+
+
+@pytest.mark.parametrize("method", ["Sample", "SampleStream", "GetInfo", HEALTH, "probe"])
+def test_a_request_is_never_inflated_past_the_limit(method, long):
+    bomb = gzip.compress(bytes((700 if long else 64) * MIB), 1 if long else 9)
+    probes = f"127.0.0.1:{free_port()}"
+    with Server(f"--probe_listen={probes}", f"--max_request_bytes={8 * MIB}") as server:
+        before = host_memory(server, "VmHWM")
+        with HalfSender(probes if method == "probe" else server.address) as sender:
+            heard = sender.call(HEALTH if method == "probe" else method, bomb, "gzip")
+        assert (b"inflates" in heard) == method.startswith("Sample")
+        assert host_memory(server, "VmHWM") < before + 24
+
+
+@pytest.mark.parametrize(
+    ("encoding", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress)]
+)
+def test_small_compressed_messages_are_read_on_both_ports(encoding, compress):
+    """Some gRPC libraries compress a message even if it grows."""
+    probes = f"127.0.0.1:{free_port()}"
+    check = compress(bytes([0x0A, len(SERVICE)]) + SERVICE.encode())
+    with Server(f"--probe_listen={probes}") as server:
+        for address in (probes, server.address):
+            with HalfSender(address) as sender:
+                assert SERVING in sender.call(HEALTH, check, encoding)
+        with HalfSender(server.address) as sender:
+            assert b"cpu" in sender.call("GetInfo", compress(b""), encoding)
+            whole = compress(Work().request.SerializeToString())
+            assert b"cut short" in sender.call("Sample", whole[:-1], encoding)
