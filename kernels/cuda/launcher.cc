@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstdlib>
 
 #include "kernels/cuda/status.h"
 #include "kernels/cuda/tuning.h"
@@ -120,7 +121,9 @@ absl::StatusOr<Launcher> Launcher::Create(int device, Form form) {
   Launcher launcher;
   launcher.device_ = device;
   launcher.form_ = form;
-  launcher.early_start_ = kernel.ptxVersion >= 90;
+  // Benchmarks turn it off, since it lets one call overlap the next.
+  const char* early_start = std::getenv("TOKENDRAW_EARLY_START");
+  launcher.early_start_ = kernel.ptxVersion >= 90 && !(early_start && *early_start == '0');
   launcher.resident_blocks_ = processors * blocks_each;
   launcher.max_team_size_ = form == Form::kCluster ? LargestCluster() : kMaxTeamSize;
   return launcher;
