@@ -1,5 +1,7 @@
 import asyncio
 import contextlib
+import os
+import signal
 import threading
 import time
 
@@ -48,6 +50,11 @@ def open_sampler(transport, server, **settings):
             sampler = sampler.stream()
             stack.callback(lambda: run(sampler.close()))
         yield lambda logits, **options: run(sampler.sample(logits, **options))
+
+
+def freeze(server):
+    server.process.send_signal(signal.SIGSTOP)
+    os.waitpid(server.process.pid, os.WUNTRACED)
 
 
 @contextlib.contextmanager

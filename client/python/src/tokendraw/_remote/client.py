@@ -9,7 +9,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
@@ -30,6 +30,7 @@ from tokendraw._remote.endpoint import Endpoint, rows_to_score, size_header
 from tokendraw._remote.retry import AttemptError, LocalError, NoRoomError, Retry
 from tokendraw._remote.shared.buffers import Buffer
 from tokendraw._remote.shared.local_step import LocalStep
+from tokendraw._remote.split_call import SplitCall
 from tokendraw._remote.tls import Tls
 from tokendraw.v1 import sampler_pb2 as pb
 
@@ -89,7 +90,8 @@ class Client:
         """
         batch = Batch(logits, options)
         if parts := self._endpoint.parts(batch):
-            return self._sample_in_parts(batch, self._endpoint.calls(batch, parts, timeout))
+            calls = self._endpoint.calls(batch, parts, timeout)
+            return result_of(batch, SplitCall(self._channels, self._pause).run(calls))
         call = self._endpoint.call(batch, timeout)
         try:
             return result_of(batch, [(call.part, self._persist(call, self._send))])
@@ -157,34 +159,19 @@ class Client:
         for step in self._steps():
             step._read_if_answered()
 
-    def _sample_in_parts(self, batch: Batch, calls: Iterable[Call]) -> Result:
-        sent: list[tuple[Call, Any]] = []
-        try:
-            sent.extend((call, self._send_rpc(call, wait=False)) for call in calls)
-            replies = [
-                (call.part, self._persist(call, self._send, rpc.result)) for call, rpc in sent
-            ]
-        finally:
-            for _, rpc in sent:
-                rpc.cancel()
-        return result_of(batch, replies)
-
     def _send(self, call: Call) -> pb.SampleResponse:
         if (step := self._send_locally(call)) is not None:
             return step.wait()
-        response: pb.SampleResponse = self._send_rpc(call)
+        payload = call.payload()
+        response: pb.SampleResponse = self._channels.next().sample(
+            payload, call.retry.remaining(), size_header(payload)
+        )
         return response
 
     def _send_locally(self, call: Call) -> LocalStep | None:
         if call.buffer is not None and call.buffer.lease is None:
             self._lease(call.buffer, call.retry)
         return call.send_locally()
-
-    def _send_rpc(self, call: Call, wait: bool = True) -> Any:
-        method = self._channels.next(call.parts).sample
-        payload = call.payload()
-        send = method if wait else method.future
-        return send(payload, call.retry.remaining(), size_header(payload))
 
     def _lease(self, buffer: Buffer, retry: Retry) -> None:
         if not self._leasing.acquire(timeout=retry.remaining()):
