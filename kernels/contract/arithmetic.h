@@ -87,12 +87,13 @@ struct Weigher {
 };
 
 inline constexpr double kLn2 = 0x1.62e42fefa39efp-1;
+inline constexpr int64_t kSqrtHalfBits = 0x3FE6A09E667F3BCD;
 
 // The natural logarithm of a positive, finite number.
 TD_SHARED double Log(double value) {
   const bool tiny = value < 0x1p-900;
   const auto bits = std::bit_cast<int64_t>(tiny ? value * 0x1p200 : value);
-  const int64_t exponent = (bits - 0x3FE6A09E667F3BCD) >> 52;  // leaves [sqrt(1/2), sqrt(2))
+  const int64_t exponent = (bits - kSqrtHalfBits) >> 52;  // leaves [sqrt(1/2), sqrt(2))
   const auto mantissa = std::bit_cast<double>(bits - exponent * (int64_t{1} << 52));
   const double ratio = (mantissa - 1) / (mantissa + 1);
   const double square = ratio * ratio;

@@ -119,7 +119,16 @@ class Race {
 #ifdef __CUDA_ARCH__
     return __logf(value);
 #else
-    return std::log(value);
+    // As Log does it. Unlike std::log, a loop over this can be vectorised.
+    const bool tiny = value < 0x1p-100F;
+    const auto bits = std::bit_cast<int32_t>(tiny ? value * 0x1p60F : value);
+    const int32_t exponent = (bits - 0x3F3504F3) >> 23;
+    const auto mantissa = std::bit_cast<float>(bits - exponent * (1 << 23));
+    const float ratio = (mantissa - 1) / (mantissa + 1);
+    const float square = ratio * ratio;
+    const float series = 2 + square * (2.0F / 3 + square * (2.0F / 5 + square * (2.0F / 7)));
+    return static_cast<float>(exponent - (tiny ? 60 : 0)) * static_cast<float>(kLn2) +
+           series * ratio;
 #endif
   }
 

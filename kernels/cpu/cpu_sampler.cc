@@ -17,7 +17,7 @@ float CpuSampler::FindCutoff(const Plan& plan, float max) {
   float counted_from = plan.order == FilterOrder::kMinPFirst ? by_both : by_top_k;
   if (plan.order == FilterOrder::kJoint) counted_from = kLowest;
   const Weigher weigher{max, plan.filter_scale, plan.probabilities};
-  return row_.CutoffAtWeight(plan.TopPLimit(row_.Total(counted_from, weigher)), by_both, weigher);
+  return row_.CutoffAtWeight(plan.top_p_fraction, counted_from, by_both, weigher);
 }
 
 CpuSampler::KeptSet CpuSampler::FindKeptSet(const Params& params, const Plan& plan, float max) {
@@ -58,7 +58,8 @@ void CpuSampler::WriteRanks(const Results& results) {
   }
   float least = kInfinity;
   for (int i = 0; i < samples; ++i) least = std::min(least, value_of(i));
-  const std::span<float> falling = row_.Candidates(least);
+  const std::span<const float> above = row_.Candidates(least);
+  std::vector<float> falling(above.begin(), above.end());
   std::ranges::sort(falling, std::greater());
   for (int i = 0; i < samples; ++i) {
     const auto place = std::ranges::lower_bound(falling, value_of(i), std::greater());
@@ -148,8 +149,8 @@ void CpuSampler::Sample(const Task& task) {
     const RandomWords words = WordsOf(task.params, task.wanted.first_sample + sample);
     if (!plan.race)
       return kept.row->IdAtWeight(Portion(words.FirstTwo(), kept.total), kept.cutoff, weigher);
-    return race_.Run(kept.row->chunks(), kept.cutoff,
-                     {words, task.params.temperature, plan.probabilities});
+    return cpu::RunRace(race_, kept.row->chunks(), kept.cutoff,
+                        {words, task.params.temperature, plan.probabilities});
   });
   if (task.wanted.kept || task.wanted.probs) WriteKeptSet(results, kept, weigher);
   if (task.wanted.logprobs()) WriteLogprobs(task, kept, max);

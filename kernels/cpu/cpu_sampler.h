@@ -42,7 +42,7 @@ class CpuSampler {
   cpu::RowReader reader_;
   cpu::RowIndex row_;
   cpu::Survivors survivors_;
-  cpu::RaceRunner race_;
+  cpu::RaceStorage race_;
 };
 
 }  // namespace tokendraw

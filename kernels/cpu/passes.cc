@@ -5,35 +5,14 @@
 
 #include "kernels/contract/adjust.h"
 
-// Highway compiles the rest of this file once for each target. These three add nothing that the
-// passes use.
-#define HWY_DISABLED_TARGETS (HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2)
+// Highway compiles the rest of this file once for each target.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/passes.cc"
 #include "hwy/foreach_target.h"
-#include "hwy/highway.h"
+#include "kernels/cpu/vectors.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tokendraw::cpu::HWY_NAMESPACE {
-namespace hn = hwy::HWY_NAMESPACE;
-
-using Floats = hn::ScalableTag<float>;
-using Ints = hn::RebindToSigned<Floats>;
-using Vector = hn::Vec<Floats>;
-
-// The last chunk is padded with -inf.
-template <typename Visit>
-HWY_INLINE void ForEachVector(std::span<const float> values, size_t chunk, Visit visit) {
-  const Floats floats;
-  const float* first = values.data() + chunk * kChunk;
-  HWY_ALIGN float padded[kChunk];
-  if (const size_t left = values.size() - chunk * kChunk; left < kChunk) {
-    std::fill(std::copy_n(first, left, padded), padded + kChunk, -kInfinity);
-    first = padded;
-  }
-  HWY_UNROLL(4)
-  for (size_t i = 0; i < kChunk; i += hn::Lanes(floats)) visit(hn::LoadU(floats, first + i));
-}
 
 template <typename Narrow>
 HWY_INLINE void WidenFrom(const Row& row, float* values) {
@@ -74,7 +53,7 @@ float FindMaxima(std::span<const float> values, float* maxima) {
   const size_t each = values.size() / kChunk / kStreams;
   for (size_t chunk = 0; chunk < each; ++chunk) {
     Vector highest[kStreams];
-    for (Vector& vector : highest) vector = hn::Set(floats, -kInfinity);
+    for (Vector& vector : highest) vector = All(-kInfinity);
     for (size_t i = 0; i < kChunk; i += hn::Lanes(floats)) {
       HWY_UNROLL(8)
       for (size_t stream = 0; stream < kStreams; ++stream) {
@@ -87,7 +66,7 @@ float FindMaxima(std::span<const float> values, float* maxima) {
   }
   const size_t chunks = CeilDiv<size_t>(values.size(), kChunk);
   for (size_t chunk = kStreams * each; chunk < chunks; ++chunk) {
-    Vector highest = hn::Set(floats, -kInfinity);
+    Vector highest = All(-kInfinity);
     ForEachVector(values, chunk, [&](Vector vector) HWY_ATTR { add(highest, vector); });
     maxima[chunk] = hn::ReduceMax(floats, highest);
   }
@@ -95,76 +74,25 @@ float FindMaxima(std::span<const float> values, float* maxima) {
   return *std::max_element(maxima, maxima + chunks);
 }
 
-#if HWY_NATIVE_FMA
-// LogitWeight before its truncation, operation for operation.
-HWY_INLINE Vector LogitWeights(Vector values, const Weigher& weigher) {
-  const Floats floats;
-  const auto all = [&](float value) HWY_ATTR { return hn::Set(floats, value); };
-  const Vector scaled = hn::Mul(hn::Sub(all(weigher.max), values), all(weigher.scale));
-  const Vector depth = hn::IfThenElseZero(hn::Gt(scaled, all(0)), hn::Min(scaled, all(1)));
-  const Vector rounded = hn::MulAdd(depth, all(-64), all(kRounder));
-  const Vector fraction = hn::MulAdd(depth, all(-64), hn::Sub(all(kRounder), rounded));
-  Vector power = hn::MulAdd(fraction, all(kExp2C4), all(kExp2C3));
-  power = hn::MulAdd(fraction, power, all(kExp2C2));
-  power = hn::MulAdd(fraction, power, all(kExp2C1));
-  power = hn::MulAdd(fraction, power, all(kExp2C0));
-  power = hn::MulAdd(fraction, power, all(1));
-  const auto exponent = hn::ShiftLeft<23>(hn::BitCast(Ints(), rounded));
-  return hn::BitCast(floats, hn::Add(hn::BitCast(Ints(), power), exponent));
-}
-
-// Sums floats up to 2^40, each truncated. Their upper and lower 20 bits are summed apart, which a
-// chunk cannot overflow in 32-bit lanes.
-struct WideSum {
-  HWY_INLINE WideSum() : uppers(hn::Zero(Ints())), lowers(uppers) {}
-
-  HWY_INLINE void Add(Vector values) {
-    const Floats floats;
-    const auto upper = hn::ConvertInRangeTo(Ints(), hn::Mul(values, hn::Set(floats, 0x1p-20F)));
-    const Vector rest =
-        hn::NegMulAdd(hn::ConvertTo(floats, upper), hn::Set(floats, 0x1p20F), values);
-    uppers = hn::Add(uppers, upper);
-    lowers = hn::Add(lowers, hn::ConvertInRangeTo(Ints(), rest));
-  }
-
-  HWY_INLINE uint64_t Take() {
-    const uint64_t sum = (static_cast<uint64_t>(hn::ReduceSum(Ints(), uppers)) << 20) +
-                         hn::ReduceSum(Ints(), lowers);
-    uppers = lowers = hn::Zero(Ints());
-    return sum;
-  }
-
-  hn::Vec<Ints> uppers;
-  hn::Vec<Ints> lowers;
-};
-
-HWY_INLINE uint64_t WeighLogits(std::span<const float> values, size_t chunk, float cutoff,
-                                const Weigher& weigher) {
-  const Floats floats;
+HWY_INLINE uint64_t WeighChunk(std::span<const float> values, size_t chunk, float cutoff,
+                               const Weigher weigher) {
   WideSum sum;
   ForEachVector(values, chunk, [&](Vector vector) HWY_ATTR {
-    const auto kept = hn::Ge(vector, hn::Set(floats, cutoff));
-    if (!hn::AllFalse(floats, kept))
-      sum.Add(hn::IfThenElseZero(kept, LogitWeights(vector, weigher)));
+    const auto kept = hn::Ge(vector, All(cutoff));
+    if (!hn::AllFalse(Floats(), kept)) sum.Add(hn::IfThenElseZero(kept, Weights(vector, weigher)));
   });
   return sum.Take();
 }
-#endif
 
-HWY_INLINE uint64_t WeighChunk(std::span<const float> values, size_t chunk, float cutoff,
-                               const Weigher& weigher) {
-  // Without FMA instructions Highway rounds twice, so those targets take the scalar weights.
-#if HWY_NATIVE_FMA
-  if (!weigher.probabilities) return WeighLogits(values, chunk, cutoff, weigher);
-#endif
-  uint64_t mass = 0;
-  for (size_t id = chunk * kChunk; id < std::min(values.size(), (chunk + 1) * kChunk); ++id) {
-    if (values[id] >= cutoff) mass += weigher(values[id]);
-  }
-  return mass;
+HWY_FLATTEN uint64_t WeighAll(std::span<const float> values, const Weigher& weigher) {
+  uint64_t total = 0;
+  for (size_t chunk = 0; chunk * kChunk < values.size(); ++chunk)
+    total += WeighChunk(values, chunk, kLowest, weigher);
+  return total;
 }
 
-void WeighChunks(const Chunked& row, float cutoff, const Weigher& weigher, uint64_t* masses) {
+HWY_FLATTEN void WeighChunks(const Chunked& row, float cutoff, const Weigher& weigher,
+                             uint64_t* masses) {
   for (size_t chunk = 0; chunk < row.maxima.size(); ++chunk) {
     masses[chunk] = row.maxima[chunk] < cutoff ? 0 : WeighChunk(row.values, chunk, cutoff, weigher);
   }
@@ -181,7 +109,7 @@ int Gather(const Chunked& row, float cutoff, float* out) {
   for (size_t chunk = 0; chunk < row.maxima.size(); ++chunk) {
     if (row.maxima[chunk] < cutoff) continue;
     ForEachVector(row.values, chunk, [&](Vector vector) HWY_ATTR {
-      const auto wanted = hn::Ge(vector, hn::Set(floats, cutoff));
+      const auto wanted = hn::Ge(vector, All(cutoff));
       if (hn::AllFalse(floats, wanted)) return;
       hn::StoreU(hn::Compress(vector, wanted), floats, out + count);
       count += hn::CountTrue(floats, wanted);
@@ -190,18 +118,43 @@ int Gather(const Chunked& row, float cutoff, float* out) {
   return static_cast<int>(count);
 }
 
-int GatherBetween(std::span<const float> values, float low, float high, float* out) {
+template <typename KeyOf>
+HWY_INLINE Split SplitBy(std::span<const float> values, KeyOf key_of, const Band keys,
+                         const std::optional<Weigher> weigher, float* out) {
   const Floats floats;
+  // Weighing every vector beats a branch that cannot be predicted.
+  const bool weighs = weigher && keys.high < kInfinity;
+  uint64_t before = 0;
   size_t count = 0;
   for (size_t chunk = 0; chunk * kChunk < values.size(); ++chunk) {
+    WideSum weights;
     ForEachVector(values, chunk, [&](Vector vector) HWY_ATTR {
-      const auto wanted = hn::And(hn::Ge(vector, hn::Set(floats, std::max(low, kLowest))),
-                                  hn::Lt(vector, hn::Set(floats, high)));
-      hn::StoreU(hn::Compress(vector, wanted), floats, out + count);
-      count += hn::CountTrue(floats, wanted);
+      const Vector key = key_of(vector);
+      const auto higher = hn::Gt(key, All(keys.high));
+      const auto inside = hn::AndNot(higher, hn::Ge(key, All(keys.low)));
+      hn::StoreU(hn::Compress(vector, inside), floats, out + count);
+      count += hn::CountTrue(floats, inside);
+      if (weighs) weights.Add(hn::IfThenElseZero(higher, Weights(vector, *weigher)));
+      if (!weigher) before += hn::CountTrue(floats, higher);
     });
+    if (weighs) before += weights.Take();
   }
-  return static_cast<int>(count);
+  if (!weigher || count == 0) return {before, count, count};
+  const auto differs = [first = *out](float value) { return value != first; };
+  const bool ties = keys.low == keys.high && std::count_if(out, out + count, differs) == 0;
+  return {before, ties ? count * (*weigher)(*out) : WeighAll({out, count}, *weigher), count};
+}
+
+HWY_FLATTEN Split SplitByKey(std::span<const float> values, const Ranking& ranking,
+                             const Band& keys, float* out) {
+  if (!ranking.atypicality)
+    return SplitBy(
+        values, [](Vector vector) HWY_ATTR { return vector; }, keys, ranking.weigher, out);
+  const auto key_of = [of = *ranking.atypicality](Vector vector) HWY_ATTR {
+    return hn::IfThenElse(hn::Gt(vector, All(-kInfinity)), hn::Neg(Atypicalities(vector, of)),
+                          vector);
+  };
+  return SplitBy(values, key_of, keys, ranking.weigher, out);
 }
 
 int CountGreater(const Chunked& row, float value) {
@@ -210,79 +163,84 @@ int CountGreater(const Chunked& row, float value) {
   for (size_t chunk = 0; chunk < row.maxima.size(); ++chunk) {
     if (row.maxima[chunk] <= value) continue;
     ForEachVector(row.values, chunk, [&](Vector vector) HWY_ATTR {
-      count += hn::CountTrue(floats, hn::Gt(vector, hn::Set(floats, value)));
+      count += hn::CountTrue(floats, hn::Gt(vector, All(value)));
     });
   }
   return static_cast<int>(count);
 }
 
-template <typename Summand>
-HWY_INLINE Sums SumEach(const Chunked& row, const Band& band, const Summand& add) {
-  Sums sums;
-  for (const float value : row.values) {
-    if (band.Holds(value)) add(sums, value);
-  }
-  return sums;
-}
-
 // Calls add(vector, which lanes are in the band) for each chunk that reaches it, and then done().
+// It skips a vector with none only if `add` is costly, since that branch is often mispredicted.
 template <typename Add, typename Done>
-HWY_INLINE void ForEachInBand(const Chunked& row, const Band& band, Add add, Done done) {
+HWY_INLINE void ForEachInBand(const Chunked& row, const Band band, bool costly, Add add,
+                              Done done) {
   const Floats floats;
   for (size_t chunk = 0; chunk < row.maxima.size(); ++chunk) {
     if (row.maxima[chunk] < band.low) continue;
     ForEachVector(row.values, chunk, [&](Vector vector) HWY_ATTR {
-      const auto held = hn::And(hn::Ge(vector, hn::Set(floats, band.low)),
-                                hn::Le(vector, hn::Set(floats, band.high)));
-      if (!hn::AllFalse(floats, held)) add(vector, held);
+      const auto held = hn::And(hn::Ge(vector, All(band.low)), hn::Le(vector, All(band.high)));
+      if (!costly || !hn::AllFalse(floats, held)) add(vector, held);
     });
     done();
   }
 }
 
 HWY_FLATTEN Sums SumSurprises(const Chunked& row, const Band& band, const Surprises& summand) {
-#if HWY_NATIVE_FMA
-  const Weigher& weigher = summand.weigher;
-  if (!weigher.probabilities && weigher.max < kInfinity) {
-    const auto all = [](float value) HWY_ATTR { return hn::Set(Floats(), value); };
-    Sums sums;
-    WideSum weights;
-    WideSum surprises;
-    ForEachInBand(
-        row, band,
-        [&](Vector vector, auto held) HWY_ATTR {
-          const Vector weight = hn::IfThenElseZero(held, hn::Trunc(LogitWeights(vector, weigher)));
-          const Vector halvings =
-              hn::Mul(hn::Mul(hn::Sub(all(weigher.max), vector), all(weigher.scale)), all(64));
-          weights.Add(weight);
-          surprises.Add(hn::IfThenElseZero(held, hn::Mul(weight, hn::Min(halvings, all(64)))));
-        },
-        [&]() HWY_ATTR {
-          sums.first += weights.Take();
-          sums.second += surprises.Take();
-        });
-    return sums;
-  }
-#endif
-  return SumEach(row, band, summand);
+  const Weigher weigher = summand.weigher;
+  Sums sums;
+  WideSum weights;
+  WideSum surprises;
+  ForEachInBand(
+      row, band, true,
+      [&](Vector vector, auto held) HWY_ATTR {
+        const Vector weight = hn::IfThenElseZero(held, hn::Trunc(Weights(vector, weigher)));
+        weights.Add(weight);
+        surprises.Add(
+            hn::IfThenElseZero(held, hn::Mul(weight, hn::Min(Halvings(vector, weigher), All(64)))));
+      },
+      [&]() HWY_ATTR {
+        sums.first += weights.Take();
+        sums.second += surprises.Take();
+      });
+  return sums;
+}
+
+HWY_FLATTEN Sums SumExtremes(const Chunked& row, const Band& band, const TypicalExtremes* only) {
+  const Floats floats;
+  Vector least = All(kInfinity);
+  Vector greatest = All(-kInfinity);
+  uint32_t count = 0;
+  ForEachInBand(
+      row, band, only && only->atypicality.weigher.probabilities,
+      [&](Vector vector, auto held) HWY_ATTR {
+        if (only)
+          held = hn::And(held, hn::Le(Atypicalities(vector, only->atypicality), All(only->radius)));
+        least = hn::MaskedMinOr(least, held, least, vector);
+        greatest = hn::MaskedMaxOr(greatest, held, greatest, vector);
+        count += hn::CountTrue(floats, held);
+      },
+      [] {});
+  return {.count = count,
+          .least = hn::ReduceMin(floats, least),
+          .greatest = hn::ReduceMax(floats, greatest)};
 }
 
 HWY_FLATTEN Sums SumDeviations(const Chunked& row, const Band& band, const Deviations& summand) {
-  if (summand.probabilities) return SumEach(row, band, summand);
   const Floats floats;
   const hn::Repartition<uint64_t, Floats> wide;
-  const auto all = [&](float value) HWY_ATTR { return hn::Set(floats, value); };
   auto firsts = hn::Zero(wide);
   auto seconds = hn::Zero(wide);
   auto thirds = hn::Zero(wide);
-  Vector least = all(kInfinity);
+  Vector least = All(kInfinity);
   size_t count = 0;
   ForEachInBand(
-      row, band,
+      row, band, summand.probabilities,
       [&](Vector vector, auto held) HWY_ATTR {
-        const Vector half = hn::Sub(all(summand.max * 0.5F), hn::Mul(vector, all(0.5F)));
+        const Vector half = summand.probabilities
+                                ? LogRatios(vector, summand.max, -0.5)
+                                : hn::Sub(All(summand.max * 0.5F), hn::Mul(vector, All(0.5F)));
         const Vector scaled = hn::IfThenElseZero(
-            held, hn::Min(hn::Mul(half, all(summand.steps_per_half)), all(0x1p30F)));
+            held, hn::Min(hn::Mul(half, All(summand.steps_per_half)), All(0x1p30F)));
         const auto steps =
             hn::BitCast(hn::RebindToUnsigned<Floats>(), hn::ConvertInRangeTo(Ints(), scaled));
         firsts = hn::Add(firsts, hn::SumsOf2(steps));
@@ -311,7 +269,9 @@ HWY_EXPORT(FindMaxima);
 HWY_EXPORT(WeighChunks);
 HWY_EXPORT(WeighEach);
 HWY_EXPORT(Gather);
-HWY_EXPORT(GatherBetween);
+HWY_EXPORT(SplitByKey);
+HWY_EXPORT(WeighAll);
+HWY_EXPORT(SumExtremes);
 HWY_EXPORT(CountGreater);
 HWY_EXPORT(SumSurprises);
 HWY_EXPORT(SumDeviations);
@@ -335,8 +295,17 @@ int Gather(const Chunked& row, float cutoff, float* out) {
   return HWY_DYNAMIC_DISPATCH(Gather)(row, cutoff, out);
 }
 
-int GatherBetween(std::span<const float> values, float low, float high, float* out) {
-  return HWY_DYNAMIC_DISPATCH(GatherBetween)(values, low, high, out);
+Split SplitByKey(std::span<const float> values, const Ranking& ranking, const Band& keys,
+                 float* out) {
+  return HWY_DYNAMIC_DISPATCH(SplitByKey)(values, ranking, keys, out);
+}
+
+uint64_t WeighAll(std::span<const float> values, const Weigher& weigher) {
+  return HWY_DYNAMIC_DISPATCH(WeighAll)(values, weigher);
+}
+
+Sums SumExtremes(const Chunked& row, const Band& band, const TypicalExtremes* only) {
+  return HWY_DYNAMIC_DISPATCH(SumExtremes)(row, band, only);
 }
 
 int CountGreater(const Chunked& row, float value) {

@@ -4,6 +4,7 @@
 #define KERNELS_CPU_PASSES_H_
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "kernels/contract/arithmetic.h"
@@ -16,6 +17,22 @@ inline constexpr int kChunk = 256;
 struct Chunked {
   std::span<const float> values;
   std::span<const float> maxima;
+};
+
+// An order of values, by falling key, and what each of them amounts to. A key of -inf comes last.
+struct Ranking {
+  std::optional<Weigher> weigher;          // without one, each amounts to 1
+  std::optional<Atypicality> atypicality;  // without one, a value is its own key
+
+  float KeyOf(float value) const {
+    return atypicality && value > -kInfinity ? -(*atypicality)(value) : value;
+  }
+};
+
+struct Split {
+  uint64_t before = 0;  // the amount with higher keys
+  uint64_t inside = 0;
+  size_t count = 0;
 };
 
 void Widen(const Row& row, float* values);
@@ -32,14 +49,18 @@ void WeighEach(std::span<const float> values, const Weigher& weigher, uint64_t* 
 // the row and one more chunk.
 int Gather(const Chunked& row, float cutoff, float* out);
 
-// Likewise for the values from `low` up to, but without, `high`.
-int GatherBetween(std::span<const float> values, float low, float high, float* out);
+// Likewise for the values whose keys are in a band, which starts above -inf.
+Split SplitByKey(std::span<const float> values, const Ranking& ranking, const Band& keys,
+                 float* out);
+
+uint64_t WeighAll(std::span<const float> values, const Weigher& weigher);
 
 int CountGreater(const Chunked& row, float value);
 
 // The sums of sums.h, over the values in a band.
 Sums SumSurprises(const Chunked& row, const Band& band, const Surprises& summand);
 Sums SumDeviations(const Chunked& row, const Band& band, const Deviations& summand);
+Sums SumExtremes(const Chunked& row, const Band& band, const TypicalExtremes* only = nullptr);
 
 // Such as "AVX2".
 const char* SimdTarget();

@@ -1,4 +1,5 @@
-// The race of kernels/contract/race.h. It skips every group whose chunk cannot reach its limit.
+// The race of kernels/contract/race.h. It skips every group whose chunk cannot reach its limit, and
+// estimates times for many groups or tokens at once, in loops that the compiler vectorises.
 #ifndef KERNELS_CPU_RACE_H_
 #define KERNELS_CPU_RACE_H_
 
@@ -9,14 +10,15 @@
 
 namespace tokendraw::cpu {
 
-class RaceRunner {
- public:
-  // The winner among the values from `cutoff` up.
-  int32_t Run(const Chunked& row, float cutoff, const Race& race);
-
- private:
-  std::vector<float> log_firsts_;
+// Kept from race to race.
+struct RaceStorage {
+  std::vector<int32_t> groups;
+  std::vector<int32_t> leaders;
+  std::vector<float> log_firsts;
 };
+
+// The winner among the values from `cutoff` up.
+int32_t RunRace(RaceStorage& storage, const Chunked& row, float cutoff, const Race& race);
 
 }  // namespace tokendraw::cpu
 

@@ -5,12 +5,11 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <vector>
 
 #include "kernels/contract/arithmetic.h"
-#include "kernels/cpu/passes.h"
+#include "kernels/cpu/select.h"
 
 namespace tokendraw::cpu {
 
@@ -27,15 +26,14 @@ class RowIndex {
   float KthLargest(int k, float floor);
 
   // The weight from `cutoff` up.
-  uint64_t Total(float cutoff, const Weigher& weigher);
-  // The same, chunk by chunk.
   uint64_t Weigh(float cutoff, const Weigher& weigher);
 
   // The first id whose running weight exceeds `target`. Follows Weigh with the same arguments.
   int IdAtWeight(uint64_t target, float cutoff, const Weigher& weigher) const;
 
-  // The highest value that, with those above it, weighs `limit`; or `floor` if that is higher.
-  float CutoffAtWeight(uint64_t limit, float floor, const Weigher& weigher);
+  // The highest value that, with those above it, has that fraction of the weight from
+  // `counted_from` up; or `floor` if that is higher.
+  float CutoffAtWeight(uint64_t fraction, float counted_from, float floor, const Weigher& weigher);
 
   // Calls visit(id, value) from `cutoff` up, in id order.
   template <typename Visit>
@@ -51,19 +49,15 @@ class RowIndex {
 
   // At least k values reach this one, since k chunks do.
   float BoundFor(int k);
-  // The values from `bound` up, in no order; from the last gathering, if that holds them.
-  std::span<float> Candidates(float bound);
+  // The values from `bound` up, and perhaps some of -inf. They last until the next call.
+  std::span<const float> Candidates(float bound);
+  Selector& selector() { return selector_; }
 
  private:
-  bool Gathered(float bound) const { return gathered_from_ && bound >= *gathered_from_; }
-
   Chunked row_;
+  Selector selector_;
   std::vector<float> maxima_;
-  std::vector<float> ranked_maxima_;
   std::vector<float> candidates_;
-  std::vector<float> narrowed_;
-  std::span<float> gathered_;
-  std::optional<float> gathered_from_;
   std::vector<uint64_t> running_;
 };
 

@@ -1,18 +1,30 @@
 #include "kernels/cpu/row_reader.h"
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <utility>
 
 #include "kernels/cpu/passes.h"
 
 namespace tokendraw::cpu {
+namespace {
+
+// A table, because the oldest vectors cannot shift each lane by its own count.
+constexpr auto kBits = [] {
+  std::array<uint32_t, 32> bits{};
+  for (int i = 0; i < 32; ++i) bits[i] = 1U << i;
+  return bits;
+}();
+
+}  // namespace
 
 std::span<float> RowReader::Widen(const Row& row) {
   values_.resize(std::max<size_t>(values_.size(), row.vocab));
   const auto values = std::span(values_).first(row.vocab);
   cpu::Widen(row, values.data());
-  if (row.probabilities) std::ranges::transform(values, values.begin(), FromProbability);
+  if (row.probabilities) {
+    for (float& value : values) value = FromProbability(value);
+  }
   return values;
 }
 
@@ -44,10 +56,10 @@ bool RowReader::ApplyMasks(const Task& task, std::span<float> values) {
   });
   for (size_t word = 0; word < words && (task.mask || !allowed_.empty()); ++word) {
     const uint32_t allowed = MaskWord(task.mask, word) & (allowed_.empty() ? ~0U : allowed_[word]);
-    for (uint32_t bits = ~allowed; bits != 0; bits &= bits - 1) {
-      const size_t id = 32 * word + std::countr_zero(bits);
-      if (id < values.size()) values[id] = -kInfinity;
-    }
+    if (allowed == ~0U) continue;
+    const std::span<float> part =
+        values.subspan(32 * word, std::min<size_t>(32, values.size() - 32 * word));
+    for (size_t i = 0; i < part.size(); ++i) part[i] = allowed & kBits[i] ? part[i] : -kInfinity;
   }
   return lists.ForEachId(task.controls.banned_token_ids, [&](int32_t, int32_t id) {
     values[id] = -kInfinity;

@@ -1,7 +1,5 @@
 #include "kernels/cpu/survivors.h"
 
-#include "kernels/contract/plan.h"
-
 namespace tokendraw::cpu {
 
 RowIndex& Survivors::UpTo(float high) {
@@ -19,8 +17,7 @@ float Survivors::KthLargest(const Band& band, int64_t k) {
 }
 
 float Survivors::CutAtWeight(const Band& band, const Weigher& weigher, uint64_t fraction) {
-  RowIndex& row = UpTo(band.high);
-  return row.CutoffAtWeight(MassLimit(fraction, row.Total(band.low, weigher)), band.low, weigher);
+  return UpTo(band.high).CutoffAtWeight(fraction, band.low, band.low, weigher);
 }
 
 float Survivors::Radius(const Band& band, const Atypicality& distance, bool by_weight,
@@ -28,26 +25,15 @@ float Survivors::Radius(const Band& band, const Atypicality& distance, bool by_w
   RowIndex& row = UpTo(band.high);
   // The typical tokens are usually near the top, so try that before the whole band.
   const auto chunks = static_cast<int>(row.chunks().maxima.size());
-  for (const int k : {chunks / 2 + 1, chunks, chunks + 1}) {
+  const Ranking ranking{by_weight ? std::optional(distance.weigher) : std::nullopt, distance};
+  for (const int k : {chunks / 2 + 1, chunks + 1}) {
     const float bound = std::max(band.low, row.BoundFor(k));
     const std::span<const float> values = row.Candidates(bound);
-    weights_.assign(values.size(), 1);
-    if (by_weight) WeighEach(values, distance.weigher, weights_.data());
-    nearest_.resize(values.size());
-    for (size_t i = 0; i < values.size(); ++i) nearest_[i] = {distance(values[i]), weights_[i]};
-
-    // Halves the values around their median until the one that reaches the limit is left.
-    std::span<Nearness> left = nearest_;
-    uint64_t missing = limit;
-    while (left.size() > 1) {
-      const size_t half = left.size() / 2;
-      std::ranges::nth_element(left, left.begin() + std::ssize(left) / 2, {}, &Nearness::distance);
-      uint64_t nearer = 0;
-      for (const Nearness& one : left.first(half)) nearer += one.amount;
-      left = nearer >= missing ? left.first(half) : left.subspan(half);
-      if (nearer < missing) missing -= nearer;
-    }
-    const float radius = !left.empty() && left[0].amount >= missing ? left[0].distance : kInfinity;
+    const uint64_t total = !by_weight          ? values.size()
+                           : bound == band.low ? last_total_
+                                               : WeighAll(values, distance.weigher);
+    const float radius =
+        total < limit ? kInfinity : -row.selector().Run(values, ranking, limit, total);
     if (bound == band.low || HalvingsOf(bound, distance.weigher) - distance.mean_halvings >= radius)
       return radius;
   }

@@ -21,19 +21,16 @@ class Survivors {
   RowIndex& UpTo(float high);
 
   Sums Sum(const Band& band, const Surprises& add) {
-    return SumSurprises(row_->chunks(), band, add);
+    const Sums sums = SumSurprises(row_->chunks(), band, add);
+    last_total_ = sums.first;
+    return sums;
   }
   Sums Sum(const Band& band, const Deviations& add) {
     return SumDeviations(row_->chunks(), band, add);
   }
-
-  template <typename Summand>
-  Sums Sum(const Band& band, Summand add) {
-    Sums sums;
-    for (const float value : row_->Candidates(band.low)) {
-      if (value <= band.high) add(sums, value);
-    }
-    return sums;
+  Sums Sum(const Band& band, const Extremes&) { return SumExtremes(row_->chunks(), band); }
+  Sums Sum(const Band& band, const TypicalExtremes& add) {
+    return SumExtremes(row_->chunks(), band, &add);
   }
 
   float KthLargest(const Band& band, int64_t k);
@@ -41,17 +38,11 @@ class Survivors {
   float Radius(const Band& band, const Atypicality& distance, bool by_weight, uint64_t limit);
 
  private:
-  struct Nearness {
-    float distance;
-    uint64_t amount;
-  };
-
   RowIndex* row_ = nullptr;
   float max_ = 0;
+  uint64_t last_total_ = 0;  // guides Radius
   RowIndex lowered_;
   std::vector<float> lowered_values_;
-  std::vector<uint64_t> weights_;
-  std::vector<Nearness> nearest_;
 };
 
 }  // namespace tokendraw::cpu

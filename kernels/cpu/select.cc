@@ -1,0 +1,80 @@
+#include "kernels/cpu/select.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+namespace tokendraw::cpu {
+namespace {
+
+constexpr size_t kFewValues = 64;
+
+}  // namespace
+
+void Selector::Rank(std::span<const float> values, const Ranking& ranking) {
+  weights_.assign(values.size(), 1);
+  if (ranking.weigher) WeighEach(values, *ranking.weigher, weights_.data());
+  ranked_.clear();
+  for (size_t i = 0; i < values.size(); ++i)
+    ranked_.push_back({ranking.KeyOf(values[i]), weights_[i]});
+  std::ranges::sort(ranked_, std::greater(), &Ranked::key);
+}
+
+Band Selector::Propose(std::span<const float> values, const Ranking& ranking, uint64_t limit,
+                       uint64_t total, bool halve) {
+  const auto count = static_cast<int>(std::sqrt(values.size()));
+  const size_t step = values.size() / count;
+  sample_.resize(count);
+  for (int i = 0; i < count; ++i) sample_[i] = values[i * step + random_() % step];
+  Rank(sample_, ranking);
+  // A sample misses the few heavy values, so weights are summed from the end that lacks them.
+  int place = static_cast<int>(std::min<uint64_t>(limit * count / values.size(), count - 1));
+  if (ranking.weigher) {
+    const uint64_t tail = (total - std::min(limit, total)) / step;
+    place = count - 1;
+    for (uint64_t sum = ranked_[place].amount; place > 0 && sum <= tail;)
+      sum += ranked_[--place].amount;
+  }
+  const auto key_at = [&](int index) {
+    return index < 0 ? kInfinity : index < count ? std::max(ranked_[index].key, kLowest) : kLowest;
+  };
+  const int spread = 2 + static_cast<int>(2.5 * std::sqrt(place * (count - place) / count));
+  if (halve) return {key_at(count / 2), key_at(count / 2)};
+  if (key_at(place + spread / 2) == key_at(place - spread / 2))
+    return {key_at(place), key_at(place)};
+  // Near the top, keeping all that comes before is cheaper than weighing it.
+  return {key_at(place + spread), place < count / 8 ? kInfinity : key_at(place - spread)};
+}
+
+float Selector::Run(std::span<const float> values, const Ranking& ranking, uint64_t limit,
+                    uint64_t total) {
+  bool halve = false;
+  for (size_t turn = 0; values.size() > kFewValues; ++turn) {
+    std::vector<float>& buffer = buffers_[turn % 2];
+    buffer.resize(std::max(buffer.size(), values.size() + kChunk));
+    const Band keys = Propose(values, ranking, limit, total, halve);
+    Split split = SplitByKey(values, ranking, keys, buffer.data());
+    if (split.before >= limit) {
+      split =
+          SplitByKey(values, ranking, {FromKey(ToKey(keys.high) + 1), kInfinity}, buffer.data());
+    } else if (split.before + split.inside < limit) {
+      if (keys.low == kLowest) return -kInfinity;
+      split = SplitByKey(values, ranking, {kLowest, FromKey(ToKey(keys.low) - 1)}, buffer.data());
+    } else if (keys.low == keys.high) {
+      return keys.low;
+    }
+    // Ties or a poor guess can keep nearly every value. A cut at the median cannot.
+    halve = split.count > values.size() / 4 * 3;
+    values = std::span(buffer).first(split.count);
+    limit -= split.before;
+    total = split.inside;
+  }
+  Rank(values, ranking);
+  for (const auto [key, amount] : ranked_) {
+    if (amount >= limit) return key;
+    limit -= amount;
+  }
+  return -kInfinity;
+}
+
+}  // namespace tokendraw::cpu
