@@ -61,9 +61,9 @@ std::string Describe(const std::string& address) {
     const char* value = std::getenv(variable);
     if (!value || *value == '\0' || IsOnThisHost(address)) continue;
     return absl::StrCat(address, " (through the proxy in $", variable,
-                        ", unless $no_proxy lists it): ");
+                        ", unless $no_proxy lists it)");
   }
-  return address + ": ";
+  return address;
 }
 
 grpc::ChannelArguments Arguments(const ClientOptions& options) {
@@ -144,6 +144,16 @@ absl::Duration Attempts::Pushback(const grpc::ClientContext& context) {
   return absl::Milliseconds(valid ? milliseconds : 0);
 }
 
+absl::Status Attempts::GiveUp(bool unreachable, std::string_view cause) const {
+  const std::string server = Describe(options_->address);
+  if (unreachable)
+    return absl::UnavailableError(
+        absl::StrCat("cannot reach a tokendraw server at ", server, ": ", cause));
+  return absl::DeadlineExceededError(absl::StrCat("no result from ", server, " within ",
+                                                  absl::ToDoubleSeconds(options_->timeout),
+                                                  " s: ", cause));
+}
+
 absl::Status Attempts::AwaitConnection(const Connection& connection) {
   if (connection.process != getpid()) {
     return absl::FailedPreconditionError(
@@ -155,16 +165,15 @@ absl::Status Attempts::AwaitConnection(const Connection& connection) {
        state = channel.GetState(true)) {
     unreachable_since_ = std::min(unreachable_since_, absl::Now());
     const absl::Time give_up = std::min(deadline_, unreachable_since_ + options_->connect_timeout);
-    if (!channel.WaitForStateChange(state, absl::ToChronoTime(give_up))) {
-      return absl::UnavailableError(Describe(options_->address) + "no answer to connecting");
-    }
+    if (!channel.WaitForStateChange(state, absl::ToChronoTime(give_up)))
+      return GiveUp(give_up < deadline_, "no answer to connecting");
   }
   if (channel.GetState(false) == GRPC_CHANNEL_READY) unreachable_since_ = absl::InfiniteFuture();
   return absl::OkStatus();
 }
 
 absl::Status Attempts::Plan(const absl::Status& failure, bool reached, absl::Duration pushback) {
-  if (absl::IsDeadlineExceeded(failure)) return Prefixed(Describe(options_->address), failure);
+  if (absl::IsDeadlineExceeded(failure)) return GiveUp(false, failure.message());
   // A server that stops cancels the calls that were on their way to it; this client never does.
   if (!absl::IsUnavailable(failure) && !absl::IsCancelled(failure)) return failure;
   if (pushback < absl::ZeroDuration()) return failure;
@@ -177,8 +186,7 @@ absl::Status Attempts::Plan(const absl::Status& failure, bool reached, absl::Dur
   backoff_ = std::min(2 * backoff_, absl::Seconds(1));
   const bool unreachable = now - unreachable_since_ >= options_->connect_timeout;
   if (!unreachable && resume_ < deadline_) return absl::OkStatus();
-  return {unreachable ? absl::StatusCode::kUnavailable : absl::StatusCode::kDeadlineExceeded,
-          absl::StrCat(Describe(options_->address), failure.message())};
+  return GiveUp(unreachable, failure.message());
 }
 
 void Attempts::AwaitDue(grpc::Channel* channel) {

@@ -76,6 +76,7 @@ class Attempts {
 
  private:
   static absl::Duration Pushback(const grpc::ClientContext& context);
+  absl::Status GiveUp(bool unreachable, std::string_view cause) const;
 
   const ClientOptions* options_;
   absl::Time deadline_ = absl::Now() + options_->timeout;

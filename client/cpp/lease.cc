@@ -25,7 +25,7 @@ bool Await(const Descriptor& socket, int16_t events, absl::Time deadline) {
 }
 
 absl::StatusOr<v1::LeaseResponse> Ask(const Descriptor& socket, const v1::LeaseRequest& request,
-                                      Descriptor& memfd) {
+                                      absl::Time deadline, Descriptor& memfd) {
   const std::string question = request.SerializeAsString();
   std::array<char, 4096> answer;
   iovec content{answer.data(), answer.size()};
@@ -35,7 +35,7 @@ absl::StatusOr<v1::LeaseResponse> Ask(const Descriptor& socket, const v1::LeaseR
                  .msg_control = control.data(),
                  .msg_controllen = control.size()};
   const bool answered = send(socket.get(), question.data(), question.size(), MSG_NOSIGNAL) >= 0 &&
-                        Await(socket, POLLIN, absl::Now() + kLeaseTimeout);
+                        Await(socket, POLLIN, std::min(deadline, absl::Now() + kLeaseTimeout));
   const ssize_t size = answered ? recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC) : 0;
   if (size <= 0) {
     return absl::UnavailableError("the server did not answer the request for a lease");
@@ -58,12 +58,12 @@ absl::StatusOr<v1::LeaseResponse> Ask(const Descriptor& socket, const v1::LeaseR
 
 absl::StatusOr<std::unique_ptr<Lease>> Lease::Take(const std::string& path,
                                                    const v1::LeaseRequest& request,
-                                                   Descriptor& memfd) {
+                                                   absl::Time deadline, Descriptor& memfd) {
   TD_ASSIGN_OR_RETURN(const UnixAddress address, UnixAddress::Of(path));
   absl::StatusOr<Descriptor> socket = address.Connect(SOCK_SEQPACKET);
   if (!socket.ok()) return absl::UnavailableError(socket.status().message());
   auto lease = std::make_unique<Lease>();
-  TD_ASSIGN_OR_RETURN(lease->terms_, Ask(*socket, request, memfd));
+  TD_ASSIGN_OR_RETURN(lease->terms_, Ask(*socket, request, deadline, memfd));
   lease->socket_ = *std::move(socket);
   return lease;
 }

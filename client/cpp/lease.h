@@ -17,7 +17,7 @@ class Lease {
   // UNAVAILABLE while there is no server. `memfd` is set for host memory.
   static absl::StatusOr<std::unique_ptr<Lease>> Take(const std::string& path,
                                                      const v1::LeaseRequest& request,
-                                                     Descriptor& memfd);
+                                                     absl::Time deadline, Descriptor& memfd);
 
   const v1::LeaseResponse& terms() const { return terms_; }
   bool Ended() const;

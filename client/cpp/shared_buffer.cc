@@ -107,10 +107,10 @@ absl::Status SharedBuffer::Map(const Descriptor& memfd) {
   return status;
 }
 
-absl::Status SharedBuffer::Renew() {
+absl::Status SharedBuffer::Renew(absl::Time deadline) {
   if (lease_ && !lease_->Ended()) return absl::OkStatus();
   Descriptor memfd;
-  TD_ASSIGN_OR_RETURN(auto lease, Lease::Take(socket_path_, request_, memfd));
+  TD_ASSIGN_OR_RETURN(auto lease, Lease::Take(socket_path_, request_, deadline, memfd));
   size_ = request_.has_cuda() ? lease->terms().bytes() : request_.host_bytes();
   if (!request_.has_cuda()) TD_RETURN_IF_ERROR(Map(memfd));
   memfd_ = std::move(memfd);

@@ -56,7 +56,7 @@ class SharedBuffer {
   SharedBuffer(std::string socket_path, v1::LeaseRequest request, void* base);
 
   // Leases again if the server has ended the lease. UNAVAILABLE while there is no server.
-  absl::Status Renew();
+  absl::Status Renew(absl::Time deadline = absl::InfiniteFuture());
   // Points `logits` at a view that lies in this buffer.
   absl::Status Describe(const LogitsView& view, v1::Logits& logits) const;
   absl::Status Map(const Descriptor& memfd);

@@ -68,7 +68,7 @@ Stream::Step Stream::Start(v1::SampleRequest request, SharedBuffer* buffer,
 
 absl::Status Stream::Prepare(Pending& step) {
   if (step.buffer) {
-    TD_RETURN_IF_ERROR(step.buffer->Renew());
+    TD_RETURN_IF_ERROR(step.buffer->Renew(step.attempts.deadline()));
     step.message.mutable_request()->mutable_logits()->mutable_shared()->set_buffer_id(
         step.buffer->lease_->terms().buffer_id());
   }
@@ -122,8 +122,9 @@ void Stream::Accept(Pending& step, v1::SampleStreamResponse& reply) {
   if (status.ok()) status = absl::InternalError("the server's reply is empty");
   // If the lease has ended too, the server was restarted. If not, it is another server's.
   if (step.buffer && absl::IsNotFound(status) &&
-      (!step.buffer->Renew().ok() || step.buffer->lease_->terms().buffer_id() !=
-                                         step.message.request().logits().shared().buffer_id())) {
+      (!step.buffer->Renew(step.attempts.deadline()).ok() ||
+       step.buffer->lease_->terms().buffer_id() !=
+           step.message.request().logits().shared().buffer_id())) {
     status = absl::UnavailableError(status.message());
   }
   RetryOrFail(step, status, true, absl::Milliseconds(failure.retry_after_ms()));

@@ -104,19 +104,6 @@ TEST_F(ClientTest, AnUnseededCallCanBeReplayed) {
   EXPECT_EQ(Expected(request), Bytes(first));
 }
 
-TEST_F(ClientTest, ALargeCallOutlivesARestart) {
-  const std::string expected = Expected(Step(0));
-  const auto client = Connect();
-  ASSERT_EQ(Bytes(client->Sample(view_, Step(0))), expected);
-  server_.Freeze();
-  const std::jthread restart([this] {
-    absl::SleepFor(absl::Milliseconds(100));
-    server_.Stop();
-    server_.Start();
-  });
-  EXPECT_EQ(Bytes(client->Sample(view_, Step(0))), expected);
-}
-
 // A loopback port that the kernel has just handed out.
 std::string FreeAddress() {
   const Descriptor probe(socket(AF_INET, SOCK_STREAM, 0));
@@ -125,35 +112,6 @@ std::string FreeAddress() {
   PCHECK(bind(probe.get(), reinterpret_cast<sockaddr*>(&address), size) == 0);
   getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &size);
   return absl::StrCat("127.0.0.1:", ntohs(address.sin_port));
-}
-
-TEST_F(ClientTest, AFrozenReplicaIsLeftWithinTenSeconds) {
-  view_ = {logits_.data(), v1::DTYPE_F32, 1, 10};
-  const std::string first = FreeAddress();
-  const ServerProcess frozen({"--max_reply_bytes=1000000"}, first);
-  const std::string second = FreeAddress();
-  const ServerProcess live({}, second);
-  const auto client =
-      Client::Create({.address = absl::StrCat("ipv4:", first, ",", second)}).value();
-  for (int i = 0; i < 1000 && client->GetInfo().value().limits().max_reply_bytes() != 1000000;) ++i;
-  const std::string expected = Expected(Step(0));
-  frozen.Freeze();
-  const absl::Time began = absl::Now();
-  for (int i = 0; i < 6; ++i) EXPECT_EQ(Bytes(client->Sample(view_, Step(0))), expected);
-  EXPECT_LT(absl::Now() - began, absl::Seconds(10));
-}
-
-TEST_F(ClientTest, LoopbackIgnoresAProxyAndAFailureThroughOneSaysSo) {
-  const std::string address = FreeAddress();
-  const ServerProcess server({}, address);
-  setenv("grpc_proxy", ("http://" + FreeAddress()).c_str(), 1);
-  setenv("no_grpc_proxy", "", 1);
-  EXPECT_EQ(Client::Create({.address = address}).value()->CheckHealth(), absl::OkStatus());
-  const auto far =
-      Client::Create({.address = "sampler.invalid:1", .connect_timeout = absl::Milliseconds(100)})
-          .value();
-  EXPECT_THAT(far->GetInfo().status().message(), HasSubstr("proxy in $grpc_proxy"));
-  unsetenv("grpc_proxy");
 }
 
 TEST_F(ClientTest, CallsSpreadOverReplicasAndSurviveOne) {
@@ -173,23 +131,12 @@ TEST_F(ClientTest, CallsSpreadOverReplicasAndSurviveOne) {
   EXPECT_EQ(Bytes(client->Sample(view_, Step(0))), expected);
 }
 
-TEST_F(ClientTest, ErrorsNameTheAddressAndKeepTheDeadline) {
-  const auto hung = Connect(1, absl::Milliseconds(300));
-  ASSERT_EQ(hung->CheckHealth(), absl::OkStatus());
-  server_.Freeze();
-  const LogitsView small{logits_.data(), v1::DTYPE_F32, 1, 10};
-  EXPECT_TRUE(absl::IsDeadlineExceeded(hung->Sample(small, {}).status()));
-  EXPECT_TRUE(absl::IsDeadlineExceeded(Stream(*hung).Sample(small, Step(0)).status()));
+TEST_F(ClientTest, AHealthCheckNamesAServerThatIsGone) {
+  ASSERT_EQ(Connect()->CheckHealth(), absl::OkStatus());
   server_.Stop();
-  const auto client =
-      Client::Create({.address = server_.address(), .connect_timeout = absl::Milliseconds(100)})
-          .value();
-  for (const absl::Status& status :
-       {client->Sample(view_, {}).status(), Stream(*client).Sample(view_, Step(0)).status(),
-        client->CheckHealth()}) {
-    EXPECT_TRUE(absl::IsUnavailable(status)) << status;
-    EXPECT_THAT(status.message(), HasSubstr(server_.address()));
-  }
+  const absl::Status status = Connect()->CheckHealth();
+  EXPECT_TRUE(absl::IsUnavailable(status)) << status;
+  EXPECT_THAT(status.message(), HasSubstr(server_.address()));
 }
 
 TEST_F(ClientTest, StreamStepsAreMatchedAndABadOneFailsAlone) {
@@ -239,11 +186,6 @@ void ExpectRestartsGoUnnoticed(ServerProcess& server, const std::string& expecte
   EXPECT_EQ(Bytes(stream.Receive(send(stream))), expected);
 }
 
-TEST_F(ClientTest, AStreamReconnectsAndResends) {
-  ExpectRestartsGoUnnoticed(server_, Expected(Step(0)),
-                            [&](Stream& stream) { return stream.Send(view_, Step(0)); });
-}
-
 TEST_F(ClientTest, SharedMemoryIsLeasedAgainWithItsContents) {
   const size_t bytes = logits_.size() * sizeof(float);
   std::string pinnings;
@@ -277,18 +219,6 @@ TEST_F(ClientTest, SharedStepsNeedNoGrpcAndMayOverlap) {
   const Stream::Step first = stream.Send(*buffer, shared, Step(1));
   EXPECT_EQ(Bytes(stream.Sample(*buffer, shared, Step(2))), Expected(Step(2)));
   EXPECT_EQ(Bytes(stream.Receive(first)), Expected(Step(1)));
-}
-
-TEST_F(ClientTest, ALateReplyAnswersNoOtherStep) {
-  const auto buffer = SharedBuffer::LeaseHost(server_.shared_socket(), 400).value();
-  const LogitsView shared{std::memcpy(buffer->data(), logits_.data(), 400), v1::DTYPE_F32, 1, 100};
-  const auto client = Connect(1, absl::Milliseconds(500));
-  Stream stream(*client);
-  server_.Freeze();
-  EXPECT_TRUE(absl::IsDeadlineExceeded(stream.Sample(*buffer, shared, Step(0)).status()));
-  server_.Thaw();
-  view_ = shared;
-  EXPECT_EQ(Bytes(stream.Sample(*buffer, shared, Step(1))), Expected(Step(1)));
 }
 
 TEST_F(ClientTest, TheChildrenOfAForkGetTheirOwnTokens) {

@@ -77,7 +77,7 @@ def assert_failed(outcome, code, *words):
 
 def assert_unreachable(caller, outcome, *words):
     assert_failed(outcome, StatusCode.UNAVAILABLE, *words)
-    assert "cannot reach" in outcome.message or not caller.is_python
+    assert "cannot reach" in outcome.message or caller.way == "cpp-shared-stream"
 
 
 def test_a_large_unseeded_request_is_resent_unchanged_after_the_pushback():
@@ -207,6 +207,14 @@ def test_a_listener_that_never_answers_counts_as_unreachable(silent_listener):
         for_all(callers, check)
 
 
+def test_a_deadline_that_passes_while_connecting_is_a_deadline(silent_listener):
+    def check(caller):
+        assert_failed(caller.call(LOGITS), StatusCode.DEADLINE_EXCEEDED, silent_listener.address)
+
+    with open_callers(dict.fromkeys(GRPC_WAYS, silent_listener), timeout=1) as callers:
+        for_all(callers, check)
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_a_restart_between_calls_changes_no_token(server, expected, way):
     # Less than the 5 s that gRPC may take to connect again if no thread is waiting for it.
@@ -251,13 +259,14 @@ def test_a_frozen_server_costs_one_deadline_and_its_late_reply_answers_no_other_
     def expires(caller):
         outcome = caller.call(LOGITS if "split" in caller.way else np.eye(3)[1], temperature=0)
         assert_failed(outcome, StatusCode.DEADLINE_EXCEEDED, server.address)
-        assert "within 2 s" in outcome.message or not caller.is_python
+        assert "within 2 s" in outcome.message
         assert 1.9 < outcome.seconds < 3.8
 
     with open_callers(dict.fromkeys(WAYS, server), timeout=2) as callers:
         for_all(callers, draws(0))
         freeze(server)
         for_all(callers, expires)
+        for_all(callers, expires)  # on a new stream or lease
         server.process.send_signal(signal.SIGCONT)
         for_all(callers, draws(2))
 
