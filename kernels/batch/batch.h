@@ -79,11 +79,12 @@ struct Batch {
   Column indices;  // the row of each output; without it, output i samples row i
   int64_t rows = 0;
   bool probabilities = false;
-  // Staging sets these four, which choose the GPU's way.
+  // Staging sets these five, which choose the GPU's way.
   bool adjusted = false;  // there is a mask or a table
   bool has_tables = false;
-  bool may_race_at_once = false;  // the host cannot rule out RacesAtOnce
-  bool lean = false;              // plain logits, one token each, and no filter of chain.h
+  bool may_race_first = false;  // one token each, and perhaps by a race without top-k
+  bool greedy = false;          // so are all outputs, and no parameter has a column
+  bool lean = false;            // plain logits, one token each, and no filter of chain.h
   bool drafted = false;
 
   // Parameters and controls belong to sequences. Without drafts, each output is a sequence.
@@ -211,7 +212,11 @@ inline Params ParamsOf(const Batch& batch, int64_t output) {
   return params;
 }
 
-// A parameter that has a column counts as on.
+// In these two, a parameter that has a column counts as on.
+inline bool MayRace(const Batch& batch) {
+  return batch.common.draw == Draw::kRace || batch.params[TD_PARAM_INDEX(draw)];
+}
+
 inline bool MayBeChained(const Batch& batch) {
   const auto given = [](const Column& column) { return !!column; };
   return IsChained(batch.common) ||

@@ -185,13 +185,13 @@ Batch Staging::Stage(const Batch& batch, int64_t first, int64_t count) {
   staged.tables = ReserveTables(staged, first, count, draft_ids);
   staged.has_tables = !!staged.tables;
   staged.adjusted = staged.tables || staged.mask;
-  Params simplest = batch.common;
-  for (int i = 0; i < kNumParams; ++i) {
-    if (batch.params[i]) SetParam(simplest, i, GetParam({.draw = Draw::kRace}, i));
-  }
   staged.lean =
       batch.wanted.TokensOnly() && !staged.adjusted && !batch.probabilities && !MayBeChained(batch);
-  staged.may_race_at_once = batch.wanted.TokensOnly() && RacesAtOnce(simplest, batch.logits.width);
+  const bool has_top_k = !batch.params[TD_PARAM_INDEX(top_k)] && batch.common.top_k > 0 &&
+                         batch.common.top_k < batch.logits.width;
+  staged.may_race_first = batch.wanted.TokensOnly() && MayRace(batch) && !has_top_k;
+  staged.greedy =
+      batch.common.temperature == 0 && std::ranges::none_of(batch.params, &Column::data);
   const int64_t sequence = PositionOf(batch, first).sequence;
   const int64_t sequences = PositionOf(batch, first + count - 1).sequence + 1 - sequence;
   staged.first_sequence += static_cast<int32_t>(sequence);

@@ -28,13 +28,6 @@ TD_SHARED bool IsChained(const Params& params) {
          params.min_keep > 1;
 }
 
-// A race without filters needs no maximum, and so no second pass over the row.
-TD_SHARED bool RacesAtOnce(const Params& params, int32_t vocab) {
-  return params.draw == Draw::kRace && params.temperature > 0 && params.temperature < 1e100 &&
-         (params.top_k <= 0 || params.top_k >= vocab) && params.top_p >= 1 && params.min_p <= 0 &&
-         !IsChained(params);
-}
-
 struct Plan {
   uint64_t top_p_fraction;
   double min_p_term;  // added to the largest logit, or multiplied by the largest probability

@@ -76,8 +76,11 @@ class Race {
   }
 
   // Whether the best rough score is surely the winner's. Not if it is infinite or NaN.
-  TD_SHARED bool Decides(float best, float second) const {
-    return best - second > rough_temperature_ * (kMargin / 2) + std::fabs(best) * 0x1p-21F + kTiny;
+  TD_SHARED bool Decides(float best, float second) const { return best - second > Doubt(best); }
+
+  // A value below this loses to a token with that rough score, in a group with that estimate.
+  TD_SHARED float RoughLimit(float score, float log_first) const {
+    return std::fma(rough_temperature_, log_first, score - 2 * Doubt(score));
   }
 
   TD_SHARED Pace Better(const Pace& one, const Pace& other) const {
@@ -102,6 +105,11 @@ class Race {
 
  private:
   static constexpr float kTiny = 1e-30F;  // more than a float loses near 0
+
+  // How far two rough scores near this one can be out between them.
+  TD_SHARED float Doubt(float score) const {
+    return rough_temperature_ * (kMargin / 2) + std::fabs(score) * 0x1p-21F + kTiny;
+  }
 
   TD_SHARED static float RoughWait(const RandomWords& bits) {
     const auto fraction = [](uint32_t high, uint32_t low) {

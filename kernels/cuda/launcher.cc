@@ -59,7 +59,7 @@ cudaLaunchConfig_t Configure(Form form, int64_t outputs, int team_size, bool ear
 
 // Asks beforehand, because a refused launch would spoil a graph that is being captured.
 int LargestCluster() {
-  for (const void* kernel : {SampleKernel(), LeanKernel()}) {
+  for (const void* kernel : {SampleKernel(), LeanKernel(), GreedyKernel()}) {
     (void)cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
   }
   int size = kMaxTeamSize;
@@ -100,7 +100,8 @@ absl::StatusOr<Launcher> Launcher::Create(int device, Form form) {
   int clusters = 0;
   int cooperative = 0;
   // This also loads them, which at a first launch would wait for the whole device.
-  for (const void* each : {TableKernel(), FinishKernel(), LeanKernel(), SampleKernel()}) {
+  for (const void* each :
+       {TableKernel(), FinishKernel(), GreedyKernel(), LeanKernel(), SampleKernel()}) {
     TD_RETURN_IF_CUDA_ERROR(cudaFuncGetAttributes(&kernel, each));
   }
   TD_RETURN_IF_CUDA_ERROR(
@@ -167,8 +168,10 @@ absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
   const bool several = job.batches.size() > 1;
   Work work{several ? job.outputs : nullptr,
             several || first.indices || first.slots || first.nodes || first.draft_parents, first};
+  GreedyWork greedy{first.logits, first.results.tokens, first.results.reasons};
   const auto run = [&](const void* kernel, Teams teams) {
     std::array<void*, 2> arguments = {&teams, &work};
+    if (kernel == GreedyKernel()) arguments[1] = &greedy;
     Attributes attributes{};
     const cudaLaunchConfig_t config =
         Configure(form_, OutputsOf(job), teams.size, early_start_, stream, attributes);
@@ -180,6 +183,7 @@ absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
   const auto launch = [&](int team_size) {
     const bool cooperative = form_ == Form::kCooperative && team_size > 1;
     const bool lean = !cooperative && std::ranges::all_of(job.batches, &Batch::lean);
+    if (lean && !work.indirect && first.greedy) return run(GreedyKernel(), {team_size});
     return run(lean ? LeanKernel() : SampleKernel(cooperative),
                {team_size, cooperative ? scratch : nullptr});
   };

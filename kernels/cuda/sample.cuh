@@ -11,6 +11,7 @@
 #include "kernels/contract/tidy.h"
 #include "kernels/cuda/phases/kept.cuh"
 #include "kernels/cuda/phases/logprobs.cuh"
+#include "kernels/cuda/phases/race_first.cuh"
 #include "kernels/cuda/phases/search.cuh"
 #include "kernels/cuda/phases/short_head.cuh"
 #include "kernels/cuda/phases/survivors.cuh"
@@ -36,6 +37,7 @@ struct Storage {
     HistogramStorage histogram;
     SegmentStorage segments;
     RaceStorage race;
+    TileStorage tiles;
   };
 
   TD_DEVICE HeadStorage head() { return {top, bins, found, list}; }
@@ -116,20 +118,7 @@ TD_DEVICE_APART void RaceShortHeadExactly(int count, float cutoff) {
   if (LaneId() == 0) storage.task.results.tokens.Set(0, token);
 }
 
-template <typename Judge>
-TD_DEVICE Judge RunRace(Storage& storage, const Team& team, int sample, float max,
-                        const Cutoff& cutoff) {
-  const auto race_of = [&] { return storage.task.RaceOf(sample); };
-  if (cutoff.listed > 0) {
-    return team.block().Reduce(
-        RaceList<Judge>(storage.list, cutoff.listed, cutoff.value, max, race_of()));
-  }
-  return team.Reduce(RaceSlice<Judge>(storage.race, storage.found, team.block(),
-                                      storage.task.reader(), cutoff.value, race_of));
-}
-
-// By the definition, for any number of samples and any report. If the race came at once, this is
-// also where its row is checked.
+// By the definition, for any number of samples and any report.
 TD_DEVICE_APART void RaceExactlyAndLeave(const Seat seat, float max, const Cutoff cutoff) {
   Storage& storage = BlockStorage();
   const TaskStorage& task = storage.task;
@@ -137,15 +126,15 @@ TD_DEVICE_APART void RaceExactlyAndLeave(const Seat seat, float max, const Cutof
   Kept kept{cutoff.value};
 #pragma unroll 1
   for (int sample = task.num_samples() - 1; sample >= 0; --sample) {
-    const auto winner = RunRace<Winner>(storage, team, sample, max, cutoff);
-    // Past the checks, only a row that is rewritten under the kernel can have no runner.
+    const auto race_of = [&] { return task.RaceOf(sample); };
+    const Winner winner = cutoff.listed > 0
+                              ? team.block().Reduce(RaceList<Winner>(storage.list, cutoff.listed,
+                                                                     cutoff.value, max, race_of()))
+                              : team.Reduce(RaceSlice(storage.race, storage.found, team.block(),
+                                                      task.reader(), cutoff.value, race_of));
+    // Only a row that is rewritten under the kernel can have no runner.
     kept.first_token = ::max(winner.id, 0);
-    if (!team.Leads()) continue;
-    const Reason fault =
-        task.TokensOnly() ? CheckMax(winner.value, task.plan.probabilities) : Reason::kNone;
-    const Reason reason = task.refusal != Reason::kNone ? task.refusal : fault;
-    task.results.reasons.Set(0, static_cast<int32_t>(reason));
-    task.results.tokens.Set(sample, reason == Reason::kNone ? kept.first_token : -1);
+    if (team.Leads()) task.results.tokens.Set(sample, kept.first_token);
   }
   if (task.TokensOnly()) return team.Leave();
   if (task.wanted.kept || task.wanted.probs || task.wanted.logprob_kind == LogprobKind::kDrawn) {
@@ -155,30 +144,25 @@ TD_DEVICE_APART void RaceExactlyAndLeave(const Seat seat, float max, const Cutof
   ReportAndLeave(team, max, kept);
 }
 
-TD_DEVICE void RaceOnceAndLeave(Storage& storage, const Team& team, float max,
-                                const Cutoff& cutoff) {
+TD_DEVICE void RaceAndLeave(Storage& storage, const Team& team, float max, const Cutoff& cutoff) {
   const TaskStorage& task = storage.task;
-  const auto leaders = RunRace<Leaders>(storage, team, 0, max, cutoff);
-  if (!leaders.Decide(task.RaceOf(0)) || task.refusal != Reason::kNone)
-    return RaceExactlyAndLeave(team, max, cutoff);
-  team.Leave([&] {
-    if (team.Leads()) task.results.reasons.Set(0, 0);
-    if (team.Leads()) task.results.tokens.Set(0, leaders.id);
-  });
-}
-
-TD_DEVICE_APART void RaceRowAndLeave(const Seat seat, float cutoff) {
-  RaceOnceAndLeave(BlockStorage(), {seat, BlockStorage().team}, kInfinity, {cutoff});
+  if (cutoff.listed == 0) {
+    team.Sync();  // no peer still reads the storage that the race takes over
+  } else if (task.TokensOnly()) {
+    const Race race = task.RaceOf(0);
+    const Leaders leaders = team.block().Reduce(
+        RaceList<Leaders>(storage.list, cutoff.listed, cutoff.value, max, race));
+    if (leaders.Decide(race)) {
+      return team.Leave([&] {
+        if (team.Leads()) task.results.tokens.Set(0, leaders.id);
+      });
+    }
+  }
+  RaceExactlyAndLeave(team, max, cutoff);
 }
 
 TD_DEVICE void DrawAndLeave(Storage& storage, const Team& team, float max, const Cutoff& cutoff) {
-  if (storage.task.plan.race) {
-    if (cutoff.listed == 0)
-      team.Sync();  // no peer still reads the storage that the race takes over
-    if (!storage.task.TokensOnly()) return RaceExactlyAndLeave(team, max, cutoff);
-    if (cutoff.listed > 0) return RaceOnceAndLeave(storage, team, max, cutoff);
-    return RaceRowAndLeave(team, cutoff.value);
-  }
+  if (storage.task.plan.race) return RaceAndLeave(storage, team, max, cutoff);
   const Kept kept = DrawCumulative({storage.bins, storage.list, storage.segments}, team,
                                    storage.task, max, cutoff);
   if (storage.task.TokensOnly()) return team.Leave();
@@ -205,6 +189,35 @@ TD_DEVICE_APART void SearchAndLeave(const Seat seat, float max) {
                                                  filters.CountedFrom(), filters.weigher()))};
   }
   DrawAndLeave(storage, team, max, cutoff);
+}
+
+// Each round raises the cutoff, and is the last with a chance of at least top-p.
+TD_DEVICE_APART void RaceFirstAndLeave(const Seat seat, const RowTop top) {
+  constexpr int kRounds = 12;
+  using enum RoughNucleus::Verdict;
+  Storage& storage = BlockStorage();
+  const TaskStorage& task = storage.task;
+  const Team team{seat, storage.team};
+  const auto race = [&] { return Race(task.first_words, task.params.temperature, false); };
+  RoughNucleus nucleus(task.plan, top.max);
+  float cutoff = task.plan.MinPCutoff(top.max);
+#pragma unroll 1
+  for (int round = 0; round < kRounds; ++round) {
+    const Leaders leaders =
+        RaceTiles(storage.tiles, storage.found, team, task.reader(), top, cutoff, race());
+    if (!leaders.Decide(race())) break;
+    const auto verdict = task.plan.top_p
+                             ? nucleus.Judge(storage.tiles, team, task.reader(), leaders.value)
+                             : kInside;
+    if (verdict == kUnsure) break;
+    if (verdict == kInside) {
+      if (team.Leads()) task.results.tokens.Set(0, leaders.id);
+      return;
+    }
+    cutoff = FromKey(ToKey(leaders.value) + 1);
+  }
+  if (task.plan.top_p) return SearchAndLeave(seat, top.max);
+  RaceExactlyAndLeave(seat, top.max, {cutoff});
 }
 
 // The searches count from the top of the row, so they first hide what lies above the band.
@@ -265,6 +278,9 @@ TD_DEVICE void SampleRow(Storage& storage, const Team& team, const RowTop& top) 
 
   if (!kLean && plan.chained && top.max < kInfinity) return ChainAndLeave(team, top.max);
 
+  if (task.TokensOnly() && top.max < kInfinity && CanRaceFirst(plan, task.slice, team))
+    return RaceFirstAndLeave(team, top);
+
   Cutoff cutoff{LeastPossible(top.max)};
   if (top.max < kInfinity && (plan.top_k > 0 || plan.top_p || plan.min_p)) {
     if (plan.top_k > kMaxHeadGroups) return SearchAndLeave(team, top.max);
@@ -293,35 +309,31 @@ __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
   std::byte* mirrors = kCooperative ? teams.mirrors + (block - rank) * kMirrorBytes : nullptr;
   const Team team{{rank, teams.size, mirrors}, storage.team};
   const int index = block >> team.halvings();
-  team.Join([&] {
-    storage.bins.ClearOwnBin();
-    if (ThreadId() == 0) storage.found.collected = 0;
-  });
+  team.Open();
   const Source source = SourceOf(work, index);
   Slice slice(source.row, team);
   TaskStorage& task = storage.task;
   const bool adjusted = !kLean && source.adjusted;
   RequestTask(task, work, index, source, slice);
-  // These two need more than the row's address before they read it.
-  if (adjusted || source.may_race_at_once) {
+  if (adjusted) {
     if (source.params_first) ReceiveParam(task);
-    if (adjusted) SetUpAdjustments(task, work, index, source.params_first);
-    __syncthreads();  // the parameters and the adjustments are written before they are read
-    if (adjusted) slice.steps = task.slice.steps;
-    if (adjusted) task.adjustments.PrefetchFor(slice);
-    if (source.may_race_at_once && RacesAtOnce(task.params, slice.vocab)) {
-      PrefetchStart(slice);
-      CompleteTask(task);
-      __syncthreads();  // the task is complete before the race reads it
-      return RaceRowAndLeave(team, kLowest);
-    }
+    SetUpAdjustments(task, work, index, source.params_first);
+    __syncthreads();  // the adjustments are written before they are read
+    slice.steps = task.slice.steps;
+    task.adjustments.PrefetchFor(slice);
   }
   __syncwarp();  // a warp's lanes start the scan together, which keeps their loads coalesced
-  const auto receive = [&] {
-    if (!source.params_first) ReceiveParam(task);
+  const auto note = [&](int octet, float max) {
+    if (source.may_race_first) storage.tiles.Note(octet - slice.begin, max);
   };
-  const RowTop top =
-      FindTop(storage.top, team, {slice, task.adjustments}, receive, [&] { CompleteTask(task); });
+  const auto scanned = [&] {
+    if (!source.params_first) ReceiveParam(task);
+    storage.bins.ClearOwnBin();
+    if (ThreadId() == 0) storage.found.collected = 0;
+    team.AwaitOpen();
+  };
+  const RowTop top = FindTop(storage.top, team, {slice, task.adjustments}, note, scanned,
+                             [&] { CompleteTask(task); });
   SampleRow(storage, team, top);
 }
 

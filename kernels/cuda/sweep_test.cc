@@ -15,6 +15,7 @@
 #include "kernels/reference/reference.h"
 #include "kernels/testing/gpu.h"
 #include "kernels/testing/race_row.h"
+#include "kernels/testing/rows.h"
 #include "kernels/testing/scenario.h"
 
 namespace tokendraw::cuda {
@@ -56,7 +57,8 @@ class Bench {
     }
     CHECK_LE(std::max(input.size(), expected.size()), kBufferBytes);
     Copy(input_.get(), input.data(), input.size());
-    std::ranges::partition(batches, &Batch::lean);
+    std::ranges::sort(batches, std::greater(),
+                      [](const Batch& batch) { return batch.lean + (batch.lean && batch.greedy); });
     const OutputRef* outputs = staging.AppendOutputs(batches);
     CHECK_LE(staging.bytes(), kBufferBytes);
     Copy(staged_.get(), actual_.get(), staging.front_bytes());
@@ -96,11 +98,14 @@ class Bench {
     const size_t step =
         launcher.form() == Form::kCooperative ? 64 / shape.team_size : batches.size();
     // The first goes alone, because a lone batch takes another way into the kernel. The lean ones,
-    // which come first, go apart from the others, because they have a kernel of their own.
+    // which come first, go apart from the others, and the greedy among them alone, to reach their
+    // kernels.
     for (size_t first = 0, count = 1; first < batches.size(); first += count) {
       const auto rest = batches.subspan(first);
       const auto other = std::ranges::find(rest, !rest[0].lean, &Batch::lean);
-      count = first == 0 ? 1 : std::min<size_t>(step, other - rest.begin());
+      count = first == 0 || (rest[0].lean && rest[0].greedy)
+                  ? 1
+                  : std::min<size_t>(step, other - rest.begin());
       CHECK_OK(launcher.Launch({rest.first(count), outputs + first, shape.team_size},
                                scratch_.get(), stream_.get()));
     }
@@ -179,6 +184,62 @@ TEST(Race, AMillionDrawsEqualTheDefinitionInEveryLaunchShape) {
     }
     EXPECT_TRUE(tokens.Read() == expected)
         << "form " << static_cast<int>(shape.form) << " x" << shape.team_size;
+  }
+}
+
+// Puts each output's limit next to the weight above its unfiltered winner, from far inside the
+// margin of the rough weights to outside it.
+std::vector<double> TopPsNearTheWinners(const std::vector<float>& row, const Params& common,
+                                        int outputs) {
+  testing::Random random(row.size());
+  const Weigher weigher{std::ranges::max(row), WeightScale(common.temperature), false};
+  std::vector<double> top_ps;
+  for (Params params = common; params.stream < outputs; ++params.stream) {
+    const Race race(WordsOf(params, 0), params.temperature, false);
+    Runner best;
+    for (int32_t id = 0; id < std::ssize(row); ++id) {
+      if (const Runner runner = race.Run(id, row[id]); runner.Beats(best)) best = runner;
+    }
+    double above = 0;
+    double total = 0;
+    for (const float value : row) {
+      total += static_cast<double>(weigher(value));
+      if (value > best.value) above += static_cast<double>(weigher(value));
+    }
+    const double gap = (random() % 2 ? 1 : -1) * std::exp2(testing::Uniform(random, -30, -10));
+    top_ps.push_back(std::clamp(above / total / kSlack + gap, 0.5, 1.0));
+  }
+  return top_ps;
+}
+
+TEST(Race, AWinnerAtTheEdgeOfTheNucleusIsJudgedExactly) {
+  TD_NEED_GPU();
+  const Launcher launcher = Launcher::Create(0, Form::kAuto).value();
+  for (const auto& [vocab, outputs] : {std::pair{1000, 4000}, {40'001, 100}}) {
+    testing::Random random(vocab);
+    const std::vector<float> row = testing::MakeRow(testing::RowKind::kFlat, vocab, random);
+    const Params common{.temperature = 0.7, .seed = 5, .draw = Draw::kRace};
+    const std::vector<double> top_ps = TopPsNearTheWinners(row, common, outputs);
+    const auto describe = [&](const float* logits, const double* top_p, const int32_t* tokens) {
+      Batch batch{.logits = {logits, 0, vocab, Dtype::kF32, Place::kDevice},
+                  .rows = 1,
+                  .common = common,
+                  .results = {.tokens = Column::Dense(tokens, Dtype::kI32, Place::kDevice)}};
+      batch.params[TD_PARAM_INDEX(top_p)] = Column::Dense(top_p, Dtype::kF64, Place::kDevice);
+      return Staging({.gpu = true}).Stage(batch, 0, outputs);
+    };
+    std::vector<int32_t> expected(outputs);
+    const Batch on_host = describe(row.data(), top_ps.data(), expected.data());
+    for (int i = 0; i < outputs; ++i) SampleByReference(TaskOf(on_host, i));
+    const testing::DeviceArray logits(row);
+    const testing::DeviceArray top_p(top_ps);
+    for (const int team_size : {1, 8}) {
+      const testing::DeviceArray tokens(std::vector<int32_t>(outputs, -2));
+      const Batch batch = describe(logits.get(), top_p.get(), tokens.get());
+      const bool clusters = launcher.form() == Form::kCluster;
+      CHECK_OK(launcher.Launch({{&batch, 1}, nullptr, clusters ? team_size : 1}, nullptr, nullptr));
+      EXPECT_TRUE(tokens.Read() == expected) << vocab << " x" << team_size;
+    }
   }
 }
 

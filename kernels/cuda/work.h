@@ -19,9 +19,17 @@ struct Work {
   }
 };
 
-// Every kernel takes (Teams, Work), and runs outputs * teams.size blocks of kThreads.
+// All that a batch which is `greedy` needs.
+struct GreedyWork {
+  Column logits;
+  Column tokens;
+  Column reasons;
+};
+
+// Every kernel takes Teams and its work, and runs outputs * teams.size blocks of kThreads.
 const void* SampleKernel(bool cooperative = false);
 const void* LeanKernel();
+const void* GreedyKernel();
 
 // Runs first if a batch has tables.
 const void* TableKernel();

@@ -106,10 +106,11 @@ void Scenario::ChooseParams(Random& random) {
     params_.min_keep = OneOf<int64_t>(random, {0, 0, 0, 2, 30, any_k, vocab + 1});
   }
   if (OneIn(random, 200)) params_.top_p = NAN;
-  // Each lies in the batch or in a column of its own.
+  // Each lies in the batch or in a column of its own. The greedy kernel takes no column.
+  const bool columns = params_.temperature > 0 || std::isnan(params_.top_p) || OneIn(random, 2);
   for (int i = 0; i < kNumParams; ++i) {
     const Element value = GetParam(params_, i);
-    if (OneIn(random, 2)) {
+    if (columns && OneIn(random, 2)) {
       batch_.params[i] = AppendColumn(std::vector{value.bits}, value.dtype);
     } else {
       SetParam(batch_.common, i, value);

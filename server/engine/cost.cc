@@ -12,10 +12,6 @@ uint64_t FixedResultBytes(const Batch& batch) {
 
 }  // namespace
 
-bool MayRace(const Batch& batch) {
-  return batch.common.draw == Draw::kRace || batch.params[TD_PARAM_INDEX(draw)];
-}
-
 uint64_t WorkPerOutput(const Batch& batch) {
   constexpr uint64_t kPerOutput = 2048;
   constexpr uint64_t kPerSample = 512;

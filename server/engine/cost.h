@@ -6,8 +6,6 @@
 
 namespace tokendraw {
 
-bool MayRace(const Batch& batch);
-
 // Roughly the logits that sampling one output reads.
 uint64_t WorkPerOutput(const Batch& batch);
 

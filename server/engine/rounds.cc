@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "server/engine/cost.h"
-
 namespace tokendraw {
 namespace {
 

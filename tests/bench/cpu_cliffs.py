@@ -58,7 +58,7 @@ def main() -> None:
             cells = []
             for kind, rows in kinds.items():
                 if kind == "probabilities":
-                    options = {**options, "temperature": 1, "probabilities": True}  # noqa: PLW2901
+                    options = {**options, "temperature": 1, "probabilities": True}
                 times = [
                     microseconds(sampler, rows, draw=d, **options) for d in ("cumulative", "race")
                 ]

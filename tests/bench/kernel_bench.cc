@@ -1,6 +1,6 @@
 // Times the kernel alone, in microseconds a launch, for what the peer benchmark leaves out.
 //
-//   kernel_bench teams     each team size, to fill in kernels/cuda/tuning.h
+//   kernel_bench teams     each team size with the race, to fill in kernels/cuda/tuning.h
 //   kernel_bench cliffs    awkward rows and large k, beside the peaked row
 //   kernel_bench scaling   large batches and vocabularies
 //   kernel_bench controls  masks, penalties and log-probabilities
@@ -88,14 +88,15 @@ class Timer {
     CHECK_OK(launcher_.Launch({{&batch, 1}, nullptr, team_size, true}, nullptr, stream_.get()));
   }
 
-  // The parameters are read from device memory, as an engine's are.
+  // The parameters are read from device memory, as an engine's are. A greedy call has none.
   Batch Describe(const Params& params, int64_t rows, Batch batch) {
     params_.Write({&params, 1});
     for (int i = 0; i < kNumParams; ++i) {
-      if (GetParam(params, i).bits == GetParam({}, i).bits) continue;
+      if (params.temperature == 0 || GetParam(params, i).bits == GetParam({}, i).bits) continue;
       batch.params[i] = {reinterpret_cast<uint64_t*>(params_.get()) + i, 0, 1,
                          GetParam(params, i).dtype, Place::kDevice};
     }
+    if (params.temperature == 0) batch.common = params;
     batch.logits = Column::Dense(row_.data, row_.dtype, Place::kDevice, row_.vocab);
     batch.results.tokens = OnDevice(tokens_, Dtype::kI32);
     batch.rows = rows;
@@ -163,7 +164,10 @@ void Teams(Timer& timer) {
       for (int team = batch <= 8 ? 4 : 1; team <= (batch <= 8 ? 16 : 8); team *= 2) {
         std::printf("%s %d %d %d %d:", kRowKindNames[static_cast<int>(kind)], ElementBytes(dtype),
                     vocab, batch, team);
-        for (const Mode& mode : kModes) std::printf(" %.1f", timer.Time(mode.params, batch, team));
+        for (Mode mode : kModes) {
+          mode.params.draw = Draw::kRace;
+          std::printf(" %.1f", timer.Time(mode.params, batch, team));
+        }
         std::puts("");
       }
     }

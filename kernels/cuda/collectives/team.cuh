@@ -32,7 +32,8 @@ struct Seat {
 };
 
 struct Nothing {
-  TD_DEVICE void operator()() const {}
+  template <typename... Ignored>
+  TD_DEVICE void operator()(Ignored...) const {}
 };
 
 struct Team : Seat {
@@ -43,22 +44,29 @@ struct Team : Seat {
   TD_DEVICE bool Leads() const { return rank == 0 && ThreadId() == 0; }
   TD_DEVICE bool clustered() const { return size > 1 && !mirrors; }
 
-  // Comes first: no block may send before its peers' inboxes are open. `meanwhile` touches no peer.
-  template <typename Meanwhile>
-  TD_DEVICE void Join(Meanwhile meanwhile) const {
+  // These two come first, since no block may send before its peers' inboxes are open. Between them
+  // a block can work by itself, while the others start.
+  TD_DEVICE void Open() const {
     if (ThreadId() == 0) storage.exchanges = 0;
     if (mirrors) {
       if (Leads()) *At(0, &storage.exchanges) = 0;
       cooperative_groups::this_grid().sync();  // the count is 0 before any block adds to it
     }
     if (clustered() && ThreadId() == 0) cluster::Open(storage.inboxes);
-    Pass(meanwhile);
+    if (clustered()) cluster::Arrive();
+  }
+
+  TD_DEVICE void AwaitOpen() const {
+    if (clustered()) cluster::Wait();
   }
 
   // Comes last: a block's shared memory must outlive its peers' reads. `last` touches no peer.
+  // A team that has read nothing of each other since its last exchange need not leave.
   template <typename Last = Nothing>
   TD_DEVICE void Leave(Last last = {}) const {
-    Pass(last);
+    if (clustered()) cluster::Arrive();
+    last();
+    if (clustered()) cluster::Wait();
   }
 
   // The team's barrier.
@@ -130,14 +138,6 @@ struct Team : Seat {
   }
 
  private:
-  // A cluster's blocks pass its barrier together, and work while they wait.
-  template <typename Work>
-  TD_DEVICE void Pass(Work work) const {
-    if (clustered()) cluster::Arrive();
-    work();
-    if (clustered()) cluster::Wait();
-  }
-
   // For the first warp: sends the value to every block, and gives lane r that of block r.
   template <typename T>
   TD_DEVICE T Trade(const T& value) const {

@@ -1,9 +1,10 @@
 // Phase 4, the race of kernels/contract/race.h.
 //
-// Among listed tokens, each thread works out a rough score. In a row, a block first estimates its
-// groups, and their best leader sets the pace. One scan then queues the few octets that reach their
-// group's limit, and only the tokens there get a score. About one race in 4,000 is too close for
-// rough scores, and is run again by the definition.
+// Among listed tokens, each thread works out a rough score. About one race in 4,000 is too close
+// for those, and is run again by the definition. In a row, a block first estimates its groups, and
+// their best leader sets the pace. One scan then queues the few octets that reach their group's
+// limit, and only the tokens there run. That serves any row; race_first.cuh is quicker for the
+// common ones.
 #ifndef KERNELS_CUDA_PHASES_RACE_CUH_
 #define KERNELS_CUDA_PHASES_RACE_CUH_
 
@@ -32,14 +33,17 @@ struct Leaders {
   Key best = ToKey(-kInfinity);
   Key second = ToKey(-kInfinity);
   int32_t id = -1;
+  float value = 0;  // the best's
 
-  TD_DEVICE void Add(int32_t token, float score) {
+  TD_DEVICE static Leaders Undecided() { return {INT32_MAX}; }
+
+  TD_DEVICE void Add(const Candidate& token, float score) {
     const Key key = score != score ? INT32_MAX : ToKey(score);
     second = max(second, min(best, key));
-    if (key > best) best = key, id = token;
+    if (key > best) best = key, id = token.id, value = token.value;
   }
-  TD_DEVICE void Add(const Race& race, int32_t token, float value) {
-    Add(token, race.RoughScore(race.Estimate(token, value)));
+  TD_DEVICE void Add(const Race& race, int32_t token, float its_value) {
+    Add({its_value, token}, race.RoughScore(race.Estimate(token, its_value)));
   }
   TD_DEVICE bool Decide(const Race& race) const {
     return race.Decides(FromKey(best), FromKey(second));
@@ -48,15 +52,14 @@ struct Leaders {
   TD_DEVICE Leaders OverWarp() const {
     const Key highest = WarpMax(best);
     const int lane = FirstLaneWhere(best == highest);
-    return {highest, WarpMax(LaneId() == lane ? second : best), FromLane(id, lane)};
+    return {highest, WarpMax(LaneId() == lane ? second : best), FromLane(id, lane),
+            FromLane(value, lane)};
   }
 };
 
-// This one is exact. A NaN wins outright, so that the winner's value tells whether the row fails.
+// This one is exact.
 struct Winner : Runner {
-  TD_DEVICE void Add(const Race& race, int32_t token, float value) {
-    Add(value != value ? Runner{kInfinity, -1, token, value} : race.Run(token, value));
-  }
+  TD_DEVICE void Add(const Race& race, int32_t token, float value) { Add(race.Run(token, value)); }
   TD_DEVICE void Add(const Runner& runner) {
     if (runner.Beats(*this)) *this = {runner};
   }
@@ -132,9 +135,9 @@ TD_DEVICE float LimitAt(const RaceStorage& storage, int first_octet, int octet) 
   return storage.limits[static_cast<unsigned>(octet - first_octet) / kGroupOctets];
 }
 
-// Queues the stretch's octets that reach their limits, or hold a NaN.
+// Queues the stretch's octets that reach their limits.
 TD_DEVICE void QueueOctets(RaceStorage& storage, const Reader& reader) {
-  Scan(reader, [&](int index, float max) {
+  Scan(reader, [&](int index, float max, auto) {
     if (max < LimitAt(storage, reader.slice.begin, index)) return;
     const int place = atomicAdd(&storage.queued, 1);
     if (place < kQueueCapacity) storage.queue[place] = index;
@@ -160,10 +163,10 @@ TD_DEVICE int CollectContenders(RaceStorage& storage, FoundStorage& found, const
 
 // The thread's part in judging the slice's values from `cutoff` up. It asks race_of() for the race
 // anew after the scan, which needs the registers.
-template <typename Judge, typename RaceOf>
-TD_DEVICE Judge RaceSlice(RaceStorage& storage, FoundStorage& found, Block& block,
-                          const Reader& reader, float cutoff, RaceOf race_of) {
-  Judge own;
+template <typename RaceOf>
+TD_DEVICE Winner RaceSlice(RaceStorage& storage, FoundStorage& found, Block& block,
+                           const Reader& reader, float cutoff, RaceOf race_of) {
+  Winner own;
   Pace pace;
   for (int begin = reader.slice.begin, octets = kStretchGroups * kGroupOctets;
        begin < reader.slice.end;) {
@@ -179,22 +182,19 @@ TD_DEVICE Judge RaceSlice(RaceStorage& storage, FoundStorage& found, Block& bloc
     // With too many contenders it tries again, at the pace of the best of them and on a shorter
     // stretch. One of 128 octets always fits.
     const bool complete = contenders <= kListCapacity && storage.queued <= kQueueCapacity;
-    bool faulty = false;
     pace = storage.pace;
 #pragma unroll 1
     for (int i = ThreadId(); i < min(contenders, kListCapacity); i += kThreads) {
       const auto [value, id] = found.tokens[i];
       const Race race = race_of();
-      faulty |= value != value;
-      if (complete || value != value) {
+      if (complete) {
         own.Add(race, id, value);
       } else {
         pace = race.Better(pace, race.Estimate(id, value));
       }
     }
-    faulty = __syncthreads_or(faulty);  // the contenders are read before the next are collected
+    __syncthreads();  // the contenders are read before the next are collected
     if (ThreadId() == 0) found.collected = 0;
-    if (faulty) break;
     begin += complete ? octets : 0;
     octets = complete ? octets : max(octets / 2, 128);
   }

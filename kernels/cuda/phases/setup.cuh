@@ -49,7 +49,7 @@ struct Source {
   Row row;
   bool valid_index;
   bool adjusted;
-  bool may_race_at_once;
+  bool may_race_first;
   bool params_first;  // the parameters are needed before the scan
 };
 
@@ -57,8 +57,8 @@ TD_DEVICE Source SourceOf(const Work& work, int index) {
   if (work.indirect) AwaitEarlierKernels();
   return work.With(index, [](const Batch& batch, int64_t output) {
     const Lookup row = LookUp(batch.indices, output, batch.rows);
-    return Source{RowOf(batch, row.entry), row.valid, batch.adjusted, batch.may_race_at_once,
-                  batch.may_race_at_once || (!kLean && batch.has_tables)};
+    return Source{RowOf(batch, row.entry), row.valid, batch.adjusted, batch.may_race_first,
+                  !kLean && batch.has_tables};
   });
 }
 

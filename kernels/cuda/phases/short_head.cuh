@@ -77,7 +77,7 @@ class ShortHead {
       float least = kInfinity;
       ForEach([&](int i, int index) {
         if (kept[i])
-          own.Add(tokens_[i].id, storage_.scores[index]), least = fminf(least, tokens_[i].value);
+          own.Add(tokens_[i], storage_.scores[index]), least = fminf(least, tokens_[i].value);
       });
       const Leaders leaders = own.OverWarp();
       if (!leaders.Decide(task.RaceOf(0)))

@@ -54,20 +54,24 @@ struct ThreadPeak {
     if (octet_max > max || (octet_max == max && index < octet)) octet = index;
     max = MaxOrNan(max, octet_max);
   }
+  TD_DEVICE Peak AsPeak() const { return {max != max ? INT32_MAX : ToKey(max), octet}; }
 };
 
-// `scanned` runs before the first barrier. Warps other than the first run `meanwhile` during the
-// exchange.
-template <typename Scanned = Nothing, typename Meanwhile = Nothing>
+// Warps call note(octet's index, its maximum) as they scan, and `scanned` before the first barrier.
+// Those other than the first run `meanwhile` during the exchange.
+template <typename Note = Nothing, typename Scanned = Nothing, typename Meanwhile = Nothing>
 TD_DEVICE RowTop FindTop(TopStorage& storage, const Team& team, const Reader& reader,
-                         Scanned scanned = {}, Meanwhile meanwhile = {}) {
+                         Note note = {}, Scanned scanned = {}, Meanwhile meanwhile = {}) {
   ThreadPeak own;
-  Scan(reader, [&](int index, float max) { own.Add(index, max); });
+  Scan(reader, [&](int index, float max, auto) {
+    own.Add(index, max);
+    note(index, max);
+  });
   scanned();
   storage.maxima[ThreadId()] = own.max;
   storage.seconds[ThreadId()] = own.second;
   storage.steps[ThreadId()] = static_cast<unsigned>(own.octet - reader.slice.begin) / kThreads;
-  team.block().Contribute(Peak{own.max != own.max ? INT32_MAX : ToKey(own.max), own.octet});
+  team.block().Contribute(own.AsPeak());
   __syncthreads();  // the threads' maxima are written before groups and the block combine them
   if (team.size > 1) {
     const int groups = kThreads >> team.halvings();

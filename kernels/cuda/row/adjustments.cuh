@@ -12,14 +12,6 @@ TD_DEVICE void Prefetch(const void* address) {
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
-// Has the slice's first bytes come to L2, while the block works out what to do with them.
-TD_DEVICE void PrefetchStart(const Slice& slice) {
-  const int octet = slice.begin + ThreadId() * (slice.dtype == Dtype::kF32 ? 4 : 8);
-  if (octet < slice.end && slice.Whole(octet)) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(slice.Address(octet)));
-  }
-}
-
 struct Adjustments {
   View mask;
   const ControlWord* words;  // null without a table

@@ -20,6 +20,9 @@ inline constexpr bool kLean = true;
 inline constexpr bool kLean = false;
 #endif
 
+// What a warp reads at once. Slices are whole tiles, so that its lanes stay together.
+inline constexpr int kTileOctets = 32;
+
 // An octet as stored. 16-bit elements fill only `low`.
 struct Stored {
   uint4 low;
@@ -49,10 +52,9 @@ struct Slice {
     const auto misalignment = static_cast<int>(reinterpret_cast<uintptr_t>(row.data) % 16);
     base = static_cast<const char*>(row.data) - misalignment;
     skew = misalignment >> (dtype == Dtype::kF32 ? 2 : 1);
-    // Slices are whole tiles of 32 octets, so that the lanes of a warp stay together.
-    const auto tiles = static_cast<int>(CeilDiv<unsigned>(vocab + skew, 8 * 32));
-    begin = 32 * (tiles * team.rank >> team.halvings());
-    end = 32 * (tiles * (team.rank + 1) >> team.halvings());
+    const auto tiles = static_cast<int>(CeilDiv<unsigned>(vocab + skew, 8 * kTileOctets));
+    begin = kTileOctets * (tiles * team.rank >> team.halvings());
+    end = kTileOctets * (tiles * (team.rank + 1) >> team.halvings());
     whole_begin = skew > 0;
     whole_count = max(((vocab + skew) >> 3) - whole_begin, 0);
   }
