@@ -309,9 +309,12 @@ __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
   std::byte* mirrors = kCooperative ? teams.mirrors + (block - rank) * kMirrorBytes : nullptr;
   const Team team{{rank, teams.size, mirrors}, storage.team};
   const int index = block >> team.halvings();
-  team.Open();
   const Source source = SourceOf(work, index);
   Slice slice(source.row, team);
+  PrefetchForScan(slice);
+  team.Open();
+  storage.bins.ClearOwnBin();
+  if (ThreadId() == 0) storage.found.collected = 0;
   TaskStorage& task = storage.task;
   const bool adjusted = !kLean && source.adjusted;
   RequestTask(task, work, index, source, slice);
@@ -323,17 +326,13 @@ __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
     task.adjustments.PrefetchFor(slice);
   }
   __syncwarp();  // a warp's lanes start the scan together, which keeps their loads coalesced
-  const auto note = [&](int octet, float max) {
-    if (source.may_race_first) storage.tiles.Note(octet - slice.begin, max);
-  };
+  const auto note = [&](int octet, float max) { storage.tiles.Note(octet - slice.begin, max); };
   const auto scanned = [&] {
     if (!source.params_first) ReceiveParam(task);
-    storage.bins.ClearOwnBin();
-    if (ThreadId() == 0) storage.found.collected = 0;
     team.AwaitOpen();
   };
-  const RowTop top = FindTop(storage.top, team, {slice, task.adjustments}, note, scanned,
-                             [&] { CompleteTask(task); });
+  const RowTop top = FindTop(storage.top, team, {slice, task.adjustments}, source.may_race_first,
+                             note, scanned, [&] { CompleteTask(task); });
   SampleRow(storage, team, top);
 }
 

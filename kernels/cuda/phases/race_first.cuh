@@ -58,13 +58,16 @@ TD_DEVICE float SetPace(TileStorage& storage, Block& block, const Reader& reader
                         float cutoff, const Race& race) {
   const Slice& slice = reader.slice;
   const int cells = (slice.end - slice.begin) / kGroupOctets;
-  // A long slice has left the caches. Its earliest leaders set a good pace in a flat row, and the
-  // maximum does in a peaked one.
+  // The maximum sets a good pace in a peaked row, and the earliest leaders do in a flat one. A long
+  // slice has left the caches, so it reads no others unless a cutoff may drop those.
   const bool only_early = cells > kThreads / 2 && cutoff == kLowest;
   const float early = only_early ? -__logf(static_cast<float>(cells)) : kInfinity;
   float pace = -kInfinity;
-  if (only_early && WarpId() == kWarps - 1)
-    pace = race.RoughScore(race.Estimate(FirstMaximum(reader, top), top.max));
+  if (WarpId() == kWarps - 1) {
+    const int id = min(max(slice.FirstId(top.octet) + LaneId() % 8, 0), slice.vocab - 1);
+    const Pace own = race.Estimate(id, reader.ValueAt(id));
+    if (own.value >= cutoff) pace = race.RoughScore(own);
+  }
 #pragma unroll 1
   for (int i = ThreadId(); i <= cells; i += kThreads) {
     const auto [log_first, leader] = race.Estimate(slice.begin / kGroupOctets + i - 1);
@@ -151,12 +154,15 @@ class RoughNucleus {
         reader,
         [&](int, float, auto widen) {
           const Octet octet = widen();
+          Octet weights = octet;
+          weights.Map([&](int, float each) { return RoughExp2(fmaf(each, scale, shift)); });
+          float part = 0;
 #pragma unroll
-          for (const float each : octet.values) {
-            const float weight = RoughExp2(fmaf(each, scale, shift));
-            total += weight;
-            if (each > value) above += weight;
+          for (int i = 0; i < 8; ++i) {
+            if (octet.values[i] > value) part += weights.values[i];
           }
+          above += part;
+          total += weights.Sum([](int, float weight) { return weight; });
         },
         [&, begin = reader.slice.begin](int index) {
           return storage.MaxAt(index - begin) > floor;
@@ -164,9 +170,10 @@ class RoughNucleus {
     const Masses masses = team.Reduce(Masses{static_cast<uint64_t>(above * kTopWeight),
                                              static_cast<uint64_t>(total * kTopWeight)});
     if (total_ == 0) total_ = masses.total;
-    // A thread adds up to 512 floats, which may lose 2^-15 of its sum. The weights differ from the
-    // contract's by under 2^-17, and both the limit and the mass above bear these errors.
-    const uint64_t margin = total_ >> 13;
+    // A weight passes through at most 72 additions, which may lose 2^-17.8 of the sum. It differs
+    // from the contract's by under 2^-17.3, and both the limit and the mass above bear these
+    // errors.
+    const uint64_t margin = total_ >> 15;
     const uint64_t limit = plan_.TopPLimit(total_);
     if (masses.above + margin < limit) return Verdict::kInside;
     return masses.above > limit + margin ? Verdict::kOutside : Verdict::kUnsure;

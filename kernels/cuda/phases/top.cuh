@@ -57,16 +57,18 @@ struct ThreadPeak {
   TD_DEVICE Peak AsPeak() const { return {max != max ? INT32_MAX : ToKey(max), octet}; }
 };
 
-// Warps call note(octet's index, its maximum) as they scan, and `scanned` before the first barrier.
-// Those other than the first run `meanwhile` during the exchange.
+// If `notes`, warps call note(octet's index, its maximum) as they scan. They run `scanned` before
+// the first barrier, and those other than the first run `meanwhile` during the exchange.
 template <typename Note = Nothing, typename Scanned = Nothing, typename Meanwhile = Nothing>
 TD_DEVICE RowTop FindTop(TopStorage& storage, const Team& team, const Reader& reader,
-                         Note note = {}, Scanned scanned = {}, Meanwhile meanwhile = {}) {
+                         bool notes = false, Note note = {}, Scanned scanned = {},
+                         Meanwhile meanwhile = {}) {
   ThreadPeak own;
-  Scan(reader, [&](int index, float max, auto) {
-    own.Add(index, max);
-    note(index, max);
-  });
+  if (notes) {
+    Scan(reader, [&](int index, float max, auto) { own.Add(index, max), note(index, max); });
+  } else {
+    Scan(reader, [&](int index, float max, auto) { own.Add(index, max); });
+  }
   scanned();
   storage.maxima[ThreadId()] = own.max;
   storage.seconds[ThreadId()] = own.second;

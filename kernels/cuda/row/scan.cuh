@@ -64,6 +64,14 @@ TD_DEVICE void ScanWhole(Slice slice, int first, int last, Visit visit, Wants wa
   }
 }
 
+// Has the scan's first bytes come to L2 while the block sets up. That cache is coherent, so this
+// may come before AwaitEarlierKernels.
+TD_DEVICE void PrefetchForScan(const Slice& slice) {
+  const int octet = slice.end - (ThreadId() + 1) * (slice.dtype == Dtype::kF32 ? 4 : 8);
+  if (octet >= slice.begin && slice.Whole(octet))
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(slice.Address(octet)));
+}
+
 struct EveryTile {
   TD_DEVICE bool operator()(int /*octet*/) const { return true; }
 };
