@@ -108,12 +108,13 @@ absl::Status Run(ServerOptions options, const WrapBackend& wrap) {
   Load& max_pending = options.engine.max_pending;
   if (max_pending.work == 0) max_pending.work = workers * traits.default_pending_work;
 
-  // Unfinished requests get what the bound in docs/operations.md leaves beside the budgets.
+  // The heap's limit leaves the bound in docs/operations.md room for what is freed but resident.
   const RequestLimits& limits = options.rpc.limits;
+  const auto one_call = static_cast<int64_t>(limits.max_request_bytes + limits.max_reply_bytes);
   options.rpc.heap_bytes = HeapBytes;
-  options.rpc.unadmitted_bytes =
-      static_cast<int64_t>(limits.max_request_bytes + limits.max_reply_bytes) +
-      (workers + 1) * (int64_t{32} << 20);
+  options.rpc.unadmitted_bytes = one_call + (workers + 1) * (int64_t{32} << 20);
+  options.rpc.max_heap_bytes =
+      options.rpc.unadmitted_bytes + 2 * (one_call + static_cast<int64_t>(max_pending.bytes));
 
   // Probes, scrapes and leases must find a descriptor however many callers connect.
   const auto reserved = static_cast<int>(std::min<uint64_t>(

@@ -241,8 +241,9 @@ absl::StatusOr<Matrix> ReadText(std::string_view text, const ReadOptions& option
   size_t first = options.index_column.value_or(pandas) ? 1 : 0;
   size_t end = width;
   const bool chosen = !options.column.empty() && options.column != "all";
-  if (chosen && !(absl::SimpleAtoi(options.column, &end) && (first = end - 1) < width))
+  if (chosen && !(absl::SimpleAtoi(options.column, &end) && end >= 1 && end <= width))
     return BadField("--column", Quoted(options.column), "from 1 to ", width, ", or all");
+  if (chosen) first = end - 1;
   if (!chosen) TD_RETURN_IF_ERROR(CheckColumns(lines, header, first, options));
   for (const Line& line : comments) {
     const Fields fields = SplitFields(line.text, delimiter);

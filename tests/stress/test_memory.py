@@ -52,7 +52,8 @@ def test_the_largest_requests_and_replies_stay_inside_the_bound(long):
         idle = host_memory(server, "VmRSS")
         cap_memory(server, allowed_growth(**limits))
         for name, build in LARGEST.items():
-            assert burst(server, build(scale), callers=6) > 0
+            # Requests that all grow at once may all be told to retry.
+            assert any(burst(server, build(scale), callers=6) for _ in range(5)), name
             growth = host_memory(server, "VmHWM") - idle
             print(f"\n{name}: {growth:.0f} MiB above idle, bound {allowed_growth(**limits):.0f}")
             assert growth <= allowed_growth(**limits), name

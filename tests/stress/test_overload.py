@@ -25,12 +25,12 @@ CALL_SECONDS = 0.04  # Long enough for Python to offer ten times as many.
 
 
 @contextlib.contextmanager
-def within_the_memory_bound(backend, max_pending_work, arriving_mib=0):
+def within_the_memory_bound(backend, max_pending_work):
     flags = flags_of(LIMITS)
     with Server(*flags, f"--max_pending_work={max_pending_work}", backend=backend) as server:
         idle, at_start = host_memory(server, "VmRSS"), host_memory(server, "VmHWM")
         yield server
-        peak, bound = host_memory(server, "VmHWM"), idle + allowed_growth(**LIMITS) + arriving_mib
+        peak, bound = host_memory(server, "VmHWM"), idle + allowed_growth(**LIMITS)
         print(f"memory: {idle:.0f} MiB idle, {peak:.0f} at most, bound {bound:.0f}")
         assert peak <= max(bound, at_start)
         wait_until_idle(server)
@@ -79,8 +79,7 @@ def test_ten_times_capacity(backend, long):
 def test_a_flood_of_bytes(announced, long):
     """Calls in flight hold 16 times --max_pending_bytes."""
     tally, works = Tally(), [Work(16, MAX_VOCAB, seed) for seed in range(3)]
-    # Without the header a call counts as 1/64 of the budget, so 64 may be arriving.
-    with within_the_memory_bound("cpu", 1 << 40, 0 if announced else 64 * 4) as server:
+    with within_the_memory_bound("cpu", 1 << 40) as server:
         with Load(server, works, callers=8, announced=announced) as load:
             load.closed_loop(tally, in_flight=128, seconds=20 if long else 1.5)
             load.drain()
@@ -91,7 +90,7 @@ def test_a_flood_of_bytes(announced, long):
 
 def test_a_flood_of_stream_steps(long):
     work, refused = Work(16, MAX_VOCAB), 0
-    with within_the_memory_bound("cpu", 1 << 40, 64 * 4) as server, contextlib.ExitStack() as stack:
+    with within_the_memory_bound("cpu", 1 << 40) as server, contextlib.ExitStack() as stack:
         connections = [stack.enter_context(Connection(server.address)) for _ in range(8)]
         streams = [connection.stream() for connection in connections for _ in range(8)]
         for _ in range(20 if long else 1):

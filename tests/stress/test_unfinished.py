@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import ssl
+import time
 import zlib
 
 import grpc
@@ -13,6 +14,7 @@ from grpc import StatusCode
 from tests.e2e.test_tls import Authority, flags_for
 from tests.e2e.wire import MIB, SERVICE, Connection, announce, fails, request_of
 from tests.e2e.work import Work, steady_caller
+from tests.python.support import wait_until
 from tests.stress.half_sent import HalfSender
 from tests.stress.memory import allowed_growth, flags_of, host_memory, limits_of
 from tests.support.server import Server, free_port
@@ -81,9 +83,11 @@ def test_every_listener_is_watched(way, tmp_path):
         assert SERVING in stack.enter_context(HalfSender(address, tls)).call(HEALTH, b"")
 
 
-def test_a_caller_that_gives_way_is_told_why():
+def test_a_stalled_sender_gives_way_below_the_limit_and_is_told_why():
     with Server(*flags_of(limits_of(1))) as server, contextlib.ExitStack() as stack:
-        senders = half_send(stack, server.address, "SampleStream", 4 * MIB)
+        senders = half_send(stack, server.address, "SampleStream", 3 * MIB)
+        wait_until(lambda: refused(server) > 0)
+        time.sleep(0.1)
         for sender in senders:
             with contextlib.suppress(OSError):
                 sender.read(0.001)
@@ -95,7 +99,7 @@ def test_whole_messages_are_not_held_against_their_connection():
     with Server(*flags_of(limits_of(1))) as server, Connection(server.address) as busy:
         work, stream = Work(vocab=1 << 19), busy.stream()
         with contextlib.ExitStack() as stack:
-            for _ in range(56):
+            for _ in range(80):
                 for _ in range(3):
                     work.run(stream)
                 stack.enter_context(HalfSender(server.address)).begin(

@@ -3,7 +3,6 @@
 #include <poll.h>
 
 #include <algorithm>
-#include <unordered_set>
 #include <utility>
 
 #include "server/logging.h"
@@ -13,7 +12,7 @@ namespace {
 
 using std::chrono_literals::operator""ms;
 
-constexpr int64_t kStalledMs = 200;
+bool Stalled(const Connections::Holder& holder) { return holder.silent_ms >= 1000; }
 
 }  // namespace
 
@@ -36,30 +35,33 @@ void Acceptor::Accept(int port, int listener) {
   close(socket);
 }
 
-void Acceptor::Relieve(std::vector<Connections::Holder> holders, int64_t held) {
+void Acceptor::Relieve(std::vector<Connections::Holder> holders, int64_t excess, bool at_limit) {
   std::ranges::sort(holders, std::greater(), [](const Connections::Holder& holder) {
-    return std::tuple(holder.port, holder.silent_ms >= kStalledMs, holder.bytes);
+    return std::tuple(holder.port, Stalled(holder), holder.bytes);
   });
-  // The upload that has come furthest goes on, or under overload none would ever end.
-  const auto furthest = std::ranges::find_if(holders, [&](const Connections::Holder& holder) {
-    return holder.port == 0 && holder.silent_ms < kStalledMs && holder.bytes <= max_message_;
-  });
-  if (furthest != holders.end()) holders.erase(furthest);
+  bool spared = false;
   std::unordered_set<std::string> peers;
+  std::vector<std::string> closing;
   absl::Status why;
   for (const Connections::Holder& holder : holders) {
-    if (held <= memory_.allowance / 4 * 3) break;
-    held -= holder.bytes;
+    const bool active = holder.port == 0 && !Stalled(holder);
+    if (excess <= 0 || (active && !at_limit)) break;
+    // The upload that has come furthest goes on, or under overload none would ever end.
+    if (active && holder.bytes <= max_message_ && !std::exchange(spared, true)) continue;
+    excess -= holder.bytes;
     peers.insert(holder.peer);
+    // An active connection may have admitted calls too, so it is closed only if this did not help.
+    if (!active || !warned_.insert(holder.peer).second) closing.push_back(holder.peer);
     why = parts_.dispatcher.Refuse(Refusal::kUnfinished);
-    LogThrottled("closing the connection of ", holder.peer, ", which holds about ", holder.bytes,
+    LogThrottled("ending the calls of ", holder.peer, ", which holds about ", holder.bytes,
                  " bytes of unfinished requests");
   }
+  if (peers.empty()) return;
   parts_.calls.GiveWay(
       [&](const std::string& peer) { return peers.contains(peer) ? why : absl::OkStatus(); });
   std::this_thread::sleep_for(2ms);  // for the calls to say why
-  for (const std::string& peer : peers) parts_.connections.Close(peer);
-  std::this_thread::sleep_for(5ms);  // for gRPC to free the memory
+  for (const std::string& peer : closing) parts_.connections.Close(peer);
+  std::this_thread::sleep_for(8ms);  // for gRPC to free the memory
 }
 
 int64_t Acceptor::Watch() {
@@ -67,15 +69,18 @@ int64_t Acceptor::Watch() {
   // What is admitted may be there twice: as a message, and as its bytes.
   const int64_t held = heap - 2 * static_cast<int64_t>(parts_.dispatcher.AdmittedBytes());
   unmetered_level_ = std::min(unmetered_level_, held + memory_.allowance / 8);
-  const bool over = held > memory_.allowance;
+  const bool at_limit = heap > memory_.limit && held > 0;
+  if (!at_limit) warned_.clear();
+  const bool over = at_limit || held > memory_.allowance;
   if (!over && Clock::now() < last_survey_ + 2000ms) return held;
   last_survey_ = Clock::now();
   std::vector<Connections::Holder> holders = parts_.connections.Holders(heap);
   int64_t explained = 0;
   for (const Connections::Holder& holder : holders) explained += holder.bytes;
   if (over && explained >= held / 2) {
-    Relieve(std::move(holders), held);
-  } else if (over && held > unmetered_level_) {
+    const int64_t excess = at_limit ? heap - memory_.limit : held - memory_.allowance;
+    Relieve(std::move(holders), excess + memory_.allowance / 4, at_limit);
+  } else if (at_limit && held > unmetered_level_) {
     // Any of these calls may be the cause. If none is, they are left alone until more is held.
     unmetered_level_ = held + memory_.allowance / 8;
     parts_.calls.GiveWay([&](const std::string& peer) {

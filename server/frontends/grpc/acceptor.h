@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <thread>
+#include <unordered_set>
 #include <vector>
 
 #include "server/frontends/grpc/reactors.h"
@@ -21,7 +22,8 @@ class Acceptor {
 
   struct Memory {
     std::function<int64_t()> heap;  // the bytes that the process has allocated
-    int64_t allowance;              // for what admission has not counted
+    int64_t allowance;  // for what admission has not counted; past it, stalled senders give way
+    int64_t limit;      // for the whole heap above its idle size; past it, any sender does
   };
 
   // Connections at later ports are the first to be closed.
@@ -32,7 +34,7 @@ class Acceptor {
   void Accept(int port, int listener);
   // Returns the bytes held outside the budgets.
   int64_t Watch();
-  void Relieve(std::vector<Connections::Holder> holders, int64_t held);
+  void Relieve(std::vector<Connections::Holder> holders, int64_t excess, bool at_limit);
 
   const std::vector<Port> ports_;
   const Memory memory_;
@@ -41,6 +43,7 @@ class Acceptor {
   const int64_t idle_heap_ = memory_.heap();
   Clock::time_point last_survey_ = Clock::now();
   int64_t unmetered_level_ = 0;
+  std::unordered_set<std::string> warned_;  // since the heap was last under its limit
   std::jthread thread_;
 };
 

@@ -146,7 +146,8 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const Options& optio
         open(probe_builder, addresses, grpc::InsecureServerCredentials(), kMaxProbeConnections));
   }
   self->acceptor_ = std::make_unique<Acceptor>(
-      std::move(ports), Acceptor::Memory{options.heap_bytes, options.unadmitted_bytes}, parts,
+      std::move(ports),
+      Acceptor::Memory{options.heap_bytes, options.unadmitted_bytes, options.max_heap_bytes}, parts,
       options.limits.max_request_bytes);
   return self;
 }
