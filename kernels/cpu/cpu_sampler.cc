@@ -30,7 +30,7 @@ CpuSampler::KeptSet CpuSampler::FindKeptSet(const Params& params, const Plan& pl
   if (!plan.chained || max == kInfinity) return {&row_, FindCutoff(plan, max), max};
   survivors_.Reset(row_, max);
   const Band band = Chain(survivors_, params, plan, max).Run();
-  return {&survivors_.UpTo(band.high), band.low, band.high};
+  return {&survivors_.Within(band), band.low, band.high};
 }
 
 void CpuSampler::WriteKeptSet(const Results& results, const KeptSet& kept, const Weigher& weigher) {

@@ -15,13 +15,32 @@ float RowIndex::Reset(std::span<const float> values) {
   return FindMaxima(values, maxima_.data());
 }
 
+void RowIndex::ResetToBand(const Chunked& row, const Band& band) {
+  copy_.resize(row.values.size());
+  maxima_.resize(row.maxima.size());
+  running_.resize(row.maxima.size());
+  for (size_t chunk = 0; chunk < maxima_.size(); ++chunk) {
+    const bool reaches = row.maxima[chunk] >= band.low;
+    maxima_[chunk] = -kInfinity;
+    if (!reaches) continue;
+    const size_t first = chunk * kChunk;
+    const auto part =
+        std::span(copy_).subspan(first, std::min<size_t>(kChunk, copy_.size() - first));
+    std::ranges::transform(
+        row.values.subspan(first, part.size()), part.begin(),
+        [high = band.high](float value) { return value <= high ? value : -kInfinity; });
+    FindMaxima(part, &maxima_[chunk]);
+  }
+  row_ = {copy_, maxima_};
+}
+
 float RowIndex::BoundFor(int k) {
   if (std::cmp_greater(k, maxima_.size())) return kLowest;
   return std::max(kLowest, selector_.Run(maxima_, {}, k, maxima_.size()));
 }
 
 std::span<const float> RowIndex::Candidates(float bound) {
-  if (bound == kLowest) return row_.values;
+  if (bound == kLowest && row_.values.data() != copy_.data()) return row_.values;
   candidates_.resize(std::max(candidates_.size(), row_.values.size() + kChunk));
   return std::span(candidates_).first(Gather(row_, bound, candidates_.data()));
 }

@@ -17,6 +17,9 @@ class RowIndex {
  public:
   // Returns the maximum, or NaN. `values` must stay unchanged until the next Reset.
   float Reset(std::span<const float> values);
+  // Becomes a copy of `row`, which may be its own, without the values above the band. Only
+  // questions about the band may follow, because chunks that lie below it are not copied.
+  void ResetToBand(const Chunked& row, const Band& band);
 
   const Chunked& chunks() const { return row_; }
   float operator[](int id) const { return row_.values[id]; }
@@ -56,6 +59,7 @@ class RowIndex {
  private:
   Chunked row_;
   Selector selector_;
+  std::vector<float> copy_;
   std::vector<float> maxima_;
   std::vector<float> candidates_;
   std::vector<uint64_t> running_;

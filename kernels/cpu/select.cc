@@ -7,16 +7,18 @@
 namespace tokendraw::cpu {
 namespace {
 
-constexpr size_t kFewValues = 64;
+constexpr size_t kFewValues = 32;
 
 }  // namespace
 
 void Selector::Rank(std::span<const float> values, const Ranking& ranking) {
   weights_.assign(values.size(), 1);
   if (ranking.weigher) WeighEach(values, *ranking.weigher, weights_.data());
-  ranked_.clear();
-  for (size_t i = 0; i < values.size(); ++i)
-    ranked_.push_back({ranking.KeyOf(values[i]), weights_[i]});
+  ranked_.resize(values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    ranked_[i].key = ranking.KeyOf(values[i]);
+    ranked_[i].amount = weights_[i];
+  }
   std::ranges::sort(ranked_, std::greater(), &Ranked::key);
 }
 

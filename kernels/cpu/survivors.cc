@@ -2,27 +2,24 @@
 
 namespace tokendraw::cpu {
 
-RowIndex& Survivors::UpTo(float high) {
-  if (high == max_) return *row_;
-  const std::span<const float> values = row_->chunks().values;
-  lowered_values_.resize(values.size());
-  std::ranges::transform(values, lowered_values_.begin(),
-                         [high](float value) { return value <= high ? value : -kInfinity; });
-  Reset(lowered_, lowered_.Reset(lowered_values_));
+RowIndex& Survivors::Within(const Band& band) {
+  if (band.high == max_) return *row_;
+  lowered_.ResetToBand(row_->chunks(), band);
+  Reset(lowered_, band.high);
   return lowered_;
 }
 
 float Survivors::KthLargest(const Band& band, int64_t k) {
-  return UpTo(band.high).KthLargest(static_cast<int>(std::min<int64_t>(k, INT32_MAX)), band.low);
+  return Within(band).KthLargest(static_cast<int>(std::min<int64_t>(k, INT32_MAX)), band.low);
 }
 
 float Survivors::CutAtWeight(const Band& band, const Weigher& weigher, uint64_t fraction) {
-  return UpTo(band.high).CutoffAtWeight(fraction, band.low, band.low, weigher);
+  return Within(band).CutoffAtWeight(fraction, band.low, band.low, weigher);
 }
 
 float Survivors::Radius(const Band& band, const Atypicality& distance, bool by_weight,
                         uint64_t limit) {
-  RowIndex& row = UpTo(band.high);
+  RowIndex& row = Within(band);
   // The typical tokens are usually near the top, so try that before the whole band.
   const auto chunks = static_cast<int>(row.chunks().maxima.size());
   const Ranking ranking{by_weight ? std::optional(distance.weigher) : std::nullopt, distance};

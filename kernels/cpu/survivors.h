@@ -3,8 +3,6 @@
 #ifndef KERNELS_CPU_SURVIVORS_H_
 #define KERNELS_CPU_SURVIVORS_H_
 
-#include <vector>
-
 #include "kernels/contract/sums.h"
 #include "kernels/cpu/row_index.h"
 
@@ -17,8 +15,8 @@ class Survivors {
     max_ = max;
   }
 
-  // The row without the values above `high`, which never rises between two Resets.
-  RowIndex& UpTo(float high);
+  // The row without the values above the band, which only narrows between two Resets.
+  RowIndex& Within(const Band& band);
 
   Sums Sum(const Band& band, const Surprises& add) {
     const Sums sums = SumSurprises(row_->chunks(), band, add);
@@ -42,7 +40,6 @@ class Survivors {
   float max_ = 0;
   uint64_t last_total_ = 0;  // guides Radius
   RowIndex lowered_;
-  std::vector<float> lowered_values_;
 };
 
 }  // namespace tokendraw::cpu
