@@ -20,6 +20,7 @@ def parse_arguments():
     gpu.add_argument("--lm-head", action="store_true", help="then do lm-head, into lm_head.md too")
 
     commands.add_parser("lm-head", help="print what our call adds to a graph behind an LM head")
+    commands.add_parser("drafts", help="time the verifying of drafts, ours and the peers'")
 
     report = commands.add_parser("report", help="print Markdown tables and draw a plot")
     report.add_argument("csv", type=Path, help="a run's peers.csv")
@@ -54,6 +55,11 @@ def main():
         from tests.bench.peers import lm_head
 
         print(lm_head.table(), end="")
+    elif arguments.command == "drafts":
+        from tests.bench.peers import drafts
+
+        if not drafts.run():
+            sys.exit("tokendraw failed a check")
     elif arguments.command == "report":
         from tests.bench.peers.report import report
 

@@ -65,6 +65,7 @@ SOURCES = (
     Source("fp32", 50257, "gpt2"),
 )
 BATCHES = (1, 8, 64, 256)
+DRAFT_LENGTH = 4
 RACE, CUMULATIVE = "race", "cumulative"
 
 MODE_TITLES = {

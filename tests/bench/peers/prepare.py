@@ -38,9 +38,10 @@ RUN_FILES = [
     "pynvml.py",
     *_under("freetoken/kernel/triton", "sampling.py autotune_cache.py"),
     *_under("tokenspeed_kernel/ops/sampling/triton", "gumbel.py min_p.py topp.py topk_topp.py"),
-    *_under("vllm/v1/worker/gpu/sample", "greedy_argmax.py gumbel.py min_p.py"),
+    *_under("vllm/v1/worker/gpu/sample", "greedy_argmax.py gumbel.py min_p.py watermark.py"),
     *_under("vllm/model_executor/warmup", "jit_warmup.py jit_warmup_triton_helper.py"),
-    "vllm/v1/worker/gpu/spec_decode/draft_logits.py",
+    *_under("vllm/v1/worker/gpu/spec_decode", "draft_logits.py fly.py rejection_sampler_utils.py"),
+    *_under("vllm/v1/watermarking/prfs", "base.py philox.py"),
     "vllm/v1/sample/ops/topk_topp_triton.py",
     "vllm/utils/math_utils.py",
 ]

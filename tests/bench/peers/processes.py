@@ -115,14 +115,13 @@ def _context_is_alive():
     return True
 
 
-def fill_triton_cache(tasks, seconds):
-    """Runs each (contender, cell) once, on all cores. The timing reports any failure."""
+def fill_triton_cache(tasks, seconds, run=compile_kernels):
+    """Calls run(*task) for each task, on all cores. The timing reports any failure."""
     deadline = time.monotonic() + seconds
     claimed = _context.Value("i", 0)
     count = min(len(tasks), len(os.sched_getaffinity(0)), 16)
-    processes = [
-        _context.Process(target=_compile, args=(tasks, claimed), daemon=True) for _ in range(count)
-    ]
+    args = (run, tasks, claimed)
+    processes = [_context.Process(target=_compile, args=args, daemon=True) for _ in range(count)]
     for process in processes:
         process.start()
     for process in processes:
@@ -133,7 +132,7 @@ def fill_triton_cache(tasks, seconds):
         process.join(10)
 
 
-def _compile(tasks, claimed):
+def _compile(run, tasks, claimed):
     while True:
         with claimed.get_lock():
             index = claimed.value
@@ -141,7 +140,7 @@ def _compile(tasks, claimed):
         if index >= len(tasks):
             return
         try:
-            compile_kernels(*tasks[index])
+            run(*tasks[index])
         except Exception:
             if not _context_is_alive():
                 return

@@ -67,7 +67,7 @@ def run(folder, *, only_ours, smoke, earlier):
 
     (folder / "errors.txt").unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        _expose_peers(scratch)
+        expose_peers(scratch)
         if has_library:
             take(OURS)
         take(FLOOR)
@@ -90,7 +90,7 @@ def run(folder, *, only_ours, smoke, earlier):
     return not results.ours_failed()
 
 
-def _expose_peers(scratch):
+def expose_peers(scratch):
     """Child processes inherit both the path and the environment."""
     sys.path.insert(0, str(PEERS_FOLDER))
     os.environ.update(

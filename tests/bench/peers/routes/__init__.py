@@ -2,6 +2,7 @@
 
 A module's ROUTES maps a mode to functions of (logits, mode); the fastest one counts for a cell.
 Ours has a route for each draw, and each counts for its own column.
+VERIFIERS maps names to functions of (logits, mode, drafts), which drafts.py times.
 """
 
 import functools

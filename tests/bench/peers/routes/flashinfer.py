@@ -116,6 +116,43 @@ def kept(logits, mode):
     return members
 
 
+@functools.cache
+def _counters(sequences):
+    """Without these to add to, a call would spend two launches on zeroing its own."""
+    return [torch.zeros(sequences, dtype=torch.int32, device="cuda") for _ in range(2)]
+
+
+def _chain(probs, drafts):
+    sequences, length = drafts.ids.shape
+    probs = probs.view(sequences, length + 1, -1)
+    return sampling.chain_speculative_sampling(
+        drafts.probs, drafts.ids, probs, *_counters(sequences), **_draw()
+    )[0]
+
+
+def verify_renormalized(logits, mode, drafts):
+    probs = sampling.top_k_renorm_probs(_softmax(logits), mode.top_k)
+    return _chain(sampling.top_p_renorm_probs(probs, mode.top_p), drafts)
+
+
+def verify_masked(logits, mode, drafts):
+    probs = _softmax(sampling.top_k_mask_logits(logits, mode.top_k))
+    return _chain(sampling.top_p_renorm_probs(probs, mode.top_p), drafts)
+
+
+def verify_scattered(logits, mode, drafts, deterministic=False):
+    values, ids = topk.top_k(logits, mode.top_k, deterministic=deterministic)
+    probs = sampling.top_p_renorm_probs(_torch_softmax(values), mode.top_p)
+    return _chain(probs.new_zeros(logits.shape).scatter_(1, ids, probs), drafts)
+
+
+VERIFIERS = {
+    "softmax, top-k, top-p, chain": verify_renormalized,
+    "top-k mask, softmax, top-p, chain": verify_masked,
+    "top_k, softmax, top-p, scatter, chain": verify_scattered,
+    # In a graph, this flag also chooses the radix selection over CUB's.
+    "the same with a deterministic top_k": functools.partial(verify_scattered, deterministic=True),
+}
 _TOP_K = {"cake_sampling": cake, "from logits": from_logits, "unsorted top_k": unsorted_top_k}
 ROUTES = {
     "temperature": {"Gumbel": gumbel, "inverse CDF": inverse_cdf},

@@ -7,7 +7,7 @@ from ctypes import c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_void_p
 
 import torch
 
-from tests.bench.peers.cells import BATCHES, BUNDLE, CUMULATIVE, MODES, RACE
+from tests.bench.peers.cells import BATCHES, BUNDLE, CUMULATIVE, DRAFT_LENGTH, MODES, RACE
 from tests.bench.peers.released_abi import Batch, Options, Params
 from tests.bench.peers.routes import OFFSET, SEED
 
@@ -17,6 +17,7 @@ DEVICE_PARAMS = 2
 DRAW_RACE = 2
 DTYPE_I32, COLUMN_DEVICE = 5, 1
 CPU = -1
+MAX_OUTPUTS = max(BATCHES) * (DRAFT_LENGTH + 1)
 
 _library = ctypes.CDLL(str(BUNDLE / "lib" / "libtokendraw.so"))
 _library.tokendraw_last_error.restype = c_char_p
@@ -48,7 +49,7 @@ def _sampler(device, early_start):
     # An early start overlaps a call with the one before it, which the peers' launches do not.
     os.environ["TOKENDRAW_EARLY_START"] = "1" if early_start else "0"
     index = CPU if device.type == "cpu" else device.index
-    options = Options(struct_size=ctypes.sizeof(Options), device=index, max_outputs=max(BATCHES))
+    options = Options(struct_size=ctypes.sizeof(Options), device=index, max_outputs=MAX_OUTPUTS)
     sampler = c_void_p()
     _check(_library.tokendraw_create(ctypes.byref(options), ctypes.byref(sampler)))
     return sampler
@@ -68,11 +69,20 @@ def _device_races(rows, device):
     return torch.full((rows,), DRAW_RACE, dtype=torch.int32, device=device)
 
 
-def sample(logits, mode, probs=None, *, race=False, early_start=False):
+def sample(logits, mode, probs=None, *, race=False, early_start=False, drafts=None):
     (rows, vocab), device = logits.shape, logits.device
+    sequences = rows if drafts is None else len(drafts)
     tokens = logits.new_empty(rows, dtype=torch.int32)
+    columns = []
+    if race:
+        draws = _device_races(sequences, device).data_ptr()
+        columns.append(Column(b"draw", draws, DTYPE_I32, COLUMN_DEVICE, sequences))
+    if drafts is not None:
+        columns.append(
+            Column(b"drafts", drafts.data_ptr(), DTYPE_I32, COLUMN_DEVICE, *drafts.shape)
+        )
     # The cumulative draw keeps to the released struct, so that the release can be timed too.
-    struct = BatchWithColumns if race else Batch
+    struct = BatchWithColumns if columns else Batch
     batch = struct(
         struct_size=ctypes.sizeof(struct),
         dtype=DTYPE_NUMBERS[logits.dtype],
@@ -86,12 +96,11 @@ def sample(logits, mode, probs=None, *, race=False, early_start=False):
     if mode.temperature:
         enqueue = _library.tokendraw_sample
         batch.flags = DEVICE_PARAMS
-        batch.params = _device_params(mode, rows, device).data_ptr()
-        batch.num_params = rows
-        if race:
-            draws = _device_races(rows, device).data_ptr()
-            batch.columns = ctypes.pointer(Column(b"draw", draws, DTYPE_I32, COLUMN_DEVICE, rows))
-            batch.num_columns = 1
+        batch.params = _device_params(mode, sequences, device).data_ptr()
+        batch.num_params = sequences
+        if columns:
+            batch.columns = (Column * len(columns))(*columns)
+            batch.num_columns = len(columns)
     stream = c_void_p(torch.cuda.current_stream().cuda_stream if logits.is_cuda else None)
     _check(enqueue(_sampler(device, early_start), ctypes.byref(batch), stream))
     return tokens
@@ -104,5 +113,10 @@ def kept(logits, mode):
     return probs != 0
 
 
+def verify(logits, mode, drafts):
+    return sample(logits, mode, race=True, drafts=drafts.ids).view(len(drafts.ids), -1)
+
+
+VERIFIERS = {RACE: verify}
 _DRAWS = {RACE: functools.partial(sample, race=True), CUMULATIVE: sample}
 ROUTES = {name: _DRAWS if mode.temperature else {"argmax": sample} for name, mode in MODES.items()}
