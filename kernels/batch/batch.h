@@ -79,12 +79,11 @@ struct Batch {
   Column indices;  // the row of each output; without it, output i samples row i
   int64_t rows = 0;
   bool probabilities = false;
-  // Staging sets these five, which choose the GPU's way.
+  // Staging sets these four, which choose the GPU's way.
   bool adjusted = false;  // there is a mask or a table
   bool has_tables = false;
-  bool may_race_first = false;  // one token each, and perhaps by a race without top-k
-  bool greedy = false;          // so are all outputs, and no parameter has a column
-  bool lean = false;            // plain logits, one token each, and no filter of chain.h
+  bool greedy = false;  // so are all outputs, and no parameter has a column
+  bool lean = false;    // plain logits, one token each, and no filter of chain.h
   bool drafted = false;
 
   // Parameters and controls belong to sequences. Without drafts, each output is a sequence.
@@ -186,20 +185,26 @@ struct Shift {
   uint32_t stream;
   int32_t offset;
 
-  // A stream that was out of range stays so.
+  // One that was out of range stays so.
+  TD_SHARED int64_t Stream(int64_t given) const {
+    return (given & ~int64_t{UINT32_MAX}) | (static_cast<uint32_t>(given) + stream);
+  }
+
   TD_SHARED void Apply(Params& params) const {
-    params.stream =
-        (params.stream & ~int64_t{UINT32_MAX}) | (static_cast<uint32_t>(params.stream) + stream);
+    params.stream = Stream(params.stream);
     params.offset += offset;
   }
 };
 
+TD_SHARED bool SharesRandomness(const Batch& batch) {
+  return !batch.params[TD_PARAM_INDEX(seed)].each && !batch.params[TD_PARAM_INDEX(stream)].each;
+}
+
 // Sequences that share a seed and a stream are told apart: sequence i adds i to the stream, modulo
 // 2^32. An output adds its depth in the draft to the offset.
 TD_SHARED Shift ShiftOf(const Batch& batch, const Position& position) {
-  const bool apart =
-      batch.params[TD_PARAM_INDEX(seed)].each || batch.params[TD_PARAM_INDEX(stream)].each;
-  return {apart ? 0 : static_cast<uint32_t>(batch.first_sequence + position.sequence),
+  const auto sequence = static_cast<uint32_t>(batch.first_sequence + position.sequence);
+  return {SharesRandomness(batch) ? sequence : 0,
           position.node > 0 ? DraftOf(batch, position.sequence).DepthOf(position.node) : 0};
 }
 

@@ -187,9 +187,6 @@ Batch Staging::Stage(const Batch& batch, int64_t first, int64_t count) {
   staged.adjusted = staged.tables || staged.mask;
   staged.lean =
       batch.wanted.TokensOnly() && !staged.adjusted && !batch.probabilities && !MayBeChained(batch);
-  const bool has_top_k = !batch.params[TD_PARAM_INDEX(top_k)] && batch.common.top_k > 0 &&
-                         batch.common.top_k < batch.logits.width;
-  staged.may_race_first = batch.wanted.TokensOnly() && MayRace(batch) && !has_top_k;
   staged.greedy =
       batch.common.temperature == 0 && std::ranges::none_of(batch.params, &Column::data);
   const int64_t sequence = PositionOf(batch, first).sequence;

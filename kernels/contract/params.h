@@ -66,9 +66,12 @@ TD_SHARED Element GetParam(const Params& params, int index) {
           IsRealParam(index) ? Dtype::kF64 : Dtype::kI64};
 }
 
+TD_SHARED uint64_t ParamBits(int index, Element value) {
+  return IsRealParam(index) ? std::bit_cast<uint64_t>(value.Real()) : value.Integer();
+}
+
 TD_SHARED void SetParam(Params& params, int index, Element value) {
-  reinterpret_cast<ParamWord*>(&params)[index] =
-      IsRealParam(index) ? std::bit_cast<uint64_t>(value.Real()) : value.Integer();
+  reinterpret_cast<ParamWord*>(&params)[index] = ParamBits(index, value);
 }
 
 // The index of a parameter that is out of range, or -1.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstdlib>
 
 #include "kernels/cuda/status.h"
@@ -149,6 +150,10 @@ int Launcher::TeamSize(const Launchable& job) const {
   if (job.team_size > 0) return job.team_size;
   const int64_t outputs = OutputsOf(job);
   const int64_t row_bytes = std::ranges::max_element(job.batches, {}, &Batch::RowBytes)->RowBytes();
+  const auto widest = [](const Batch& batch) { return batch.logits.width; };
+  const int vocab = widest(*std::ranges::max_element(job.batches, {}, widest));
+  // Enough blocks for each to keep an index of its share.
+  const auto fewest = static_cast<int>(std::bit_ceil<unsigned>(CeilDiv(vocab, kMaxQuickSlice)));
   for (const TuningRule& rule : kTuningRules) {
     const int64_t blocks = outputs * rule.team_size;
     const bool possible = rule.team_size <= max_team_size_ &&
@@ -156,18 +161,18 @@ int Launcher::TeamSize(const Launchable& job) const {
                            blocks <= std::min(resident_blocks_, kMaxCooperativeBlocks));
     if (possible && row_bytes >= rule.min_row_bytes &&
         static_cast<double>(blocks) <= rule.max_waves * resident_blocks_) {
-      return rule.team_size;
+      return form_ == Form::kCluster ? std::clamp(fewest, rule.team_size, max_team_size_)
+                                     : rule.team_size;
     }
   }
-  return 1;
+  return form_ == Form::kCluster ? std::min(fewest, max_team_size_) : 1;
 }
 
 absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
                               cudaStream_t stream) const {
   const Batch& first = job.batches.front();
   const bool several = job.batches.size() > 1;
-  Work work{several ? job.outputs : nullptr,
-            several || first.indices || first.slots || first.nodes || first.draft_parents, first};
+  Work work{several ? Layout{} : Layout::Of(first), several ? job.outputs : nullptr, first};
   GreedyWork greedy{first.logits, first.results.tokens, first.results.reasons};
   const auto run = [&](const void* kernel, Teams teams) {
     std::array<void*, 2> arguments = {&teams, &work};
@@ -183,7 +188,7 @@ absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
   const auto launch = [&](int team_size) {
     const bool cooperative = form_ == Form::kCooperative && team_size > 1;
     const bool lean = !cooperative && std::ranges::all_of(job.batches, &Batch::lean);
-    if (lean && !work.indirect && first.greedy) return run(GreedyKernel(), {team_size});
+    if (lean && work.layout.valid && first.greedy) return run(GreedyKernel(), {team_size});
     return run(lean ? LeanKernel() : SampleKernel(cooperative),
                {team_size, cooperative ? scratch : nullptr});
   };

@@ -11,10 +11,10 @@
 #include "kernels/contract/tidy.h"
 #include "kernels/cuda/phases/kept.cuh"
 #include "kernels/cuda/phases/logprobs.cuh"
-#include "kernels/cuda/phases/race_first.cuh"
 #include "kernels/cuda/phases/search.cuh"
 #include "kernels/cuda/phases/short_head.cuh"
 #include "kernels/cuda/phases/survivors.cuh"
+#include "kernels/cuda/quick/quick.cuh"
 
 // For the long ways. Inlined, they make the common ways spill registers, and so does a call that
 // returns. That is why each way ends by leaving the team. Do not make
@@ -24,6 +24,7 @@
 namespace tokendraw::cuda {
 namespace {
 
+// The general way's.
 struct Storage {
   TeamStorage team;
   TaskStorage task;
@@ -33,23 +34,39 @@ struct Storage {
   // Each phase's comments say why it never needs two of these at once.
   union {
     CandidateList list;
-    ShortHeadStorage short_head;
+    struct {
+      Candidate listed[kShortHead];  // the start of the list
+      ShortHeadStorage short_head;
+    };
     HistogramStorage histogram;
     SegmentStorage segments;
     RaceStorage race;
-    TileStorage tiles;
   };
 
   TD_DEVICE HeadStorage head() { return {top, bins, found, list}; }
   TD_DEVICE SearchStorage search() { return {histogram, bins, found, list}; }
 };
-static_assert(sizeof(Storage) <= kMirrorBytes);
+
+// The quick way's, which begins alike.
+struct StorageFirst {
+  TeamStorage team;
+  TaskStorage task;
+  QuickStorage quick;
+};
+
+union SharedMemory {
+  Storage general;
+  StorageFirst first;
+};
+static_assert(sizeof(SharedMemory) <= kMirrorBytes);
 
 // Not passed as an argument: a function that is compiled apart would lose its address space.
-TD_DEVICE Storage& BlockStorage() {
-  __shared__ cub::Uninitialized<Storage> storage;
-  return storage.Alias();
+TD_DEVICE SharedMemory& BlockMemory() {
+  __shared__ cub::Uninitialized<SharedMemory> memory;
+  return memory.Alias();
 }
+
+TD_DEVICE Storage& BlockStorage() { return BlockMemory().general; }
 
 TD_DEVICE_APART float KthLargest(const Seat seat, float max, float floor, int64_t k) {
   Storage& storage = BlockStorage();
@@ -103,19 +120,6 @@ TD_DEVICE_APART void ReportAndLeave(const Seat seat, float max, const Kept kept)
   }
   if (task.wanted.tidy && task.wanted.top_n > 1) return TidyAndLeave(seat);
   team.Leave();
-}
-
-// For one warp.
-TD_DEVICE_APART void RaceShortHeadExactly(int count, float cutoff) {
-  const Storage& storage = BlockStorage();
-  const Race race = storage.task.RaceOf(0);
-  Winner own;
-  for (int i = LaneId(); i < count; i += 32) {
-    if (const auto [value, id] = storage.list.tokens[i]; value >= cutoff) own.Add(race, id, value);
-  }
-  // Only a row that is rewritten under the kernel can have no runner.
-  const int32_t token = max(own.OverWarp().id, 0);
-  if (LaneId() == 0) storage.task.results.tokens.Set(0, token);
 }
 
 // By the definition, for any number of samples and any report.
@@ -191,35 +195,6 @@ TD_DEVICE_APART void SearchAndLeave(const Seat seat, float max) {
   DrawAndLeave(storage, team, max, cutoff);
 }
 
-// Each round raises the cutoff, and is the last with a chance of at least top-p.
-TD_DEVICE_APART void RaceFirstAndLeave(const Seat seat, const RowTop top) {
-  constexpr int kRounds = 12;
-  using enum RoughNucleus::Verdict;
-  Storage& storage = BlockStorage();
-  const TaskStorage& task = storage.task;
-  const Team team{seat, storage.team};
-  const auto race = [&] { return Race(task.first_words, task.params.temperature, false); };
-  RoughNucleus nucleus(task.plan, top.max);
-  float cutoff = task.plan.MinPCutoff(top.max);
-#pragma unroll 1
-  for (int round = 0; round < kRounds; ++round) {
-    const Leaders leaders =
-        RaceTiles(storage.tiles, storage.found, team, task.reader(), top, cutoff, race());
-    if (!leaders.Decide(race())) break;
-    const auto verdict = task.plan.top_p
-                             ? nucleus.Judge(storage.tiles, team, task.reader(), leaders.value)
-                             : kInside;
-    if (verdict == kUnsure) break;
-    if (verdict == kInside) {
-      if (team.Leads()) task.results.tokens.Set(0, leaders.id);
-      return;
-    }
-    cutoff = FromKey(ToKey(leaders.value) + 1);
-  }
-  if (task.plan.top_p) return SearchAndLeave(seat, top.max);
-  RaceExactlyAndLeave(seat, top.max, {cutoff});
-}
-
 // The searches count from the top of the row, so they first hide what lies above the band.
 struct BandSearches {
   Seat seat;
@@ -262,6 +237,25 @@ TD_DEVICE void TakeMaximumAndLeave(const TaskStorage& task, const Team& team, co
   ReportAndLeave(team, top.max, {top.max, kTopWeight, token, token});
 }
 
+// A longer one is cut sooner by selection.
+TD_DEVICE bool IsShortHead(const Attempt& attempt, const Filters& filters) {
+  return attempt.head.count > 0 && attempt.head.count <= kShortHead / 2 &&
+         Settles(attempt, filters);
+}
+
+TD_DEVICE void FinishShortHeadAndLeave(Storage& storage, const Team& team, const Attempt& attempt,
+                                       const Filters& filters) {
+  team.Leave([&] {
+    if (team.rank != 0) return;
+    const int count = attempt.head.count;
+    if (ThreadId() < count) storage.short_head.Put(ThreadId(), storage.listed[ThreadId()], filters);
+    __syncthreads();  // the head is complete before its tokens are compared
+    const int32_t token = ShortHead(storage.short_head, storage.task, filters, count)
+                              .Finish({attempt.weighed, attempt.head.total});
+    if (ThreadId() == 0) storage.task.results.tokens.Set(0, token);
+  });
+}
+
 TD_DEVICE void SampleRow(Storage& storage, const Team& team, const RowTop& top) {
   const TaskStorage& task = storage.task;
   const Plan& plan = task.plan;
@@ -278,21 +272,13 @@ TD_DEVICE void SampleRow(Storage& storage, const Team& team, const RowTop& top) 
 
   if (!kLean && plan.chained && top.max < kInfinity) return ChainAndLeave(team, top.max);
 
-  if (task.TokensOnly() && top.max < kInfinity && CanRaceFirst(plan, task.slice, team))
-    return RaceFirstAndLeave(team, top);
-
   Cutoff cutoff{LeastPossible(top.max)};
   if (top.max < kInfinity && (plan.top_k > 0 || plan.top_p || plan.min_p)) {
     if (plan.top_k > kMaxHeadGroups) return SearchAndLeave(team, top.max);
     const Filters filters{plan, top.max};
     const Attempt attempt = TryHead(storage.head(), team, task.reader(), filters);
-    if (task.TokensOnly() && IsShortHead(attempt, filters)) {
-      return team.Leave([&] {
-        if (team.rank != 0) return;
-        FinishShortHead(storage.short_head, attempt, filters, task,
-                        [](int count, float least) { RaceShortHeadExactly(count, least); });
-      });
-    }
+    if (task.TokensOnly() && IsShortHead(attempt, filters))
+      return FinishShortHeadAndLeave(storage, team, attempt, filters);
     if (!Conclude(storage.head(), team.block(), attempt, filters, cutoff)) {
       return SearchAndLeave(team, top.max);
     }
@@ -300,40 +286,53 @@ TD_DEVICE void SampleRow(Storage& storage, const Team& team, const RowTop& top) 
   DrawAndLeave(storage, team, top.max, cutoff);
 }
 
+TD_DEVICE_APART void SampleAndLeave(const Seat seat) {
+  Storage& storage = BlockStorage();
+  const Team team{seat, storage.team};
+  storage.bins.ClearOwnBin();
+  if (ThreadId() == 0) storage.found.collected = 0;
+  const Slice slice = storage.task.slice;
+  __syncwarp();  // a warp's lanes start the scan together, which keeps their loads coalesced
+  SampleRow(storage, team, FindTop(storage.top, team, {slice, storage.task.adjustments}));
+}
+
+TD_DEVICE_APART void StartAgainAndLeave(const Seat seat) {
+  Storage& storage = BlockStorage();
+  Team{seat, storage.team}.Sync();  // no block still reads what the general way overwrites
+  if (ThreadId() == 0) storage.task.slice.Share(seat);
+  __syncthreads();  // the slice is written before it is read
+  SampleAndLeave(seat);
+}
+
+struct LongWays {
+  TD_DEVICE void GiveUp(const Seat& seat) const { StartAgainAndLeave(seat); }
+
+  static TD_DEVICE_APART void RaceOn(const Seat seat, const RaceState state) {
+    StorageFirst& storage = BlockMemory().first;
+    cuda::RaceOn(storage.quick, {seat, storage.team}, storage.task, state, LongWays());
+  }
+};
+
 template <bool kCooperative>
 __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
     Sample(const Teams teams, const __grid_constant__ Work work) {
-  Storage& storage = BlockStorage();
+  StorageFirst& storage = BlockMemory().first;
+  TaskStorage& task = storage.task;
   const auto block = static_cast<int>(blockIdx.x);
   const int rank = block & (teams.size - 1);
   std::byte* mirrors = kCooperative ? teams.mirrors + (block - rank) * kMirrorBytes : nullptr;
-  const Team team{{rank, teams.size, mirrors}, storage.team};
-  const int index = block >> team.halvings();
-  const Source source = SourceOf(work, index);
-  Slice slice(source.row, team);
-  PrefetchForScan(slice);
+  const Seat seat{rank, teams.size, mirrors};
+  const Team team{seat, storage.team};
   team.Open();
-  storage.bins.ClearOwnBin();
-  if (ThreadId() == 0) storage.found.collected = 0;
-  TaskStorage& task = storage.task;
-  const bool adjusted = !kLean && source.adjusted;
-  RequestTask(task, work, index, source, slice);
-  if (adjusted) {
-    if (source.params_first) ReceiveParam(task);
-    SetUpAdjustments(task, work, index, source.params_first);
-    __syncthreads();  // the adjustments are written before they are read
-    slice.steps = task.slice.steps;
-    task.adjustments.PrefetchFor(slice);
-  }
-  __syncwarp();  // a warp's lanes start the scan together, which keeps their loads coalesced
-  const auto note = [&](int octet, float max) { storage.tiles.Note(octet - slice.begin, max); };
-  const auto scanned = [&] {
-    if (!source.params_first) ReceiveParam(task);
-    team.AwaitOpen();
-  };
-  const RowTop top = FindTop(storage.top, team, {slice, task.adjustments}, source.may_race_first,
-                             note, scanned, [&] { CompleteTask(task); });
-  SampleRow(storage, team, top);
+  SetUp(task, work, block >> seat.halvings(), seat);
+  storage.quick.index.Clear(seat);
+  team.AwaitOpen();
+  __syncthreads();  // the task is written before it is read
+  CompleteTask(task);
+  const Route route(task, seat);
+  if (task.slice.has(Slice::kControls)) task.adjustments.PrefetchFor(task.slice, route.quick);
+  if (!route.quick) return SampleAndLeave(seat);
+  SampleQuickly<!kCooperative>(storage.quick, team, task, route, LongWays());
 }
 
 }  // namespace

@@ -2,14 +2,14 @@
 #ifndef KERNELS_CUDA_WORK_H_
 #define KERNELS_CUDA_WORK_H_
 
-#include "kernels/batch/batch.h"
+#include "kernels/cuda/layout.h"
 
 namespace tokendraw::cuda {
 
 // Batches are staged, so the device can follow every pointer.
 struct Work {
+  Layout layout;
   const OutputRef* outputs = nullptr;  // if several batches share the launch
-  bool indirect = false;               // finding an output's row or parameters takes global memory
   Batch only;                          // if there is one
 
   // Returns use(batch, output). Two calls, so that `only` is read as a constant and not by address.

@@ -7,7 +7,7 @@
 //   kernel_bench race      the race over the cumulative draw, in each mode
 //   kernel_bench filters   each of the rarer filters, alone and after top-k
 //   kernel_bench drafts    verifying 4 drafts a sequence, beside sampling as many rows
-//   kernel_bench profile   one launch of each mode at batch 1 and 256, for Nsight Compute
+//   kernel_bench profile   one race in each mode at batch 8 and 256, for Nsight Compute
 //
 // Each figure is the median of 9 replays of a graph of launches on distinct rows, after the L2
 // cache has been evicted.
@@ -154,7 +154,8 @@ constexpr struct {
   int vocab;
 } kPools[] = {{RowKind::kPeaked, Dtype::kBf16, 32000}, {RowKind::kPeaked, Dtype::kBf16, kVocab},
               {RowKind::kFlat, Dtype::kBf16, kVocab},  {RowKind::kPeaked, Dtype::kBf16, 262144},
-              {RowKind::kPeaked, Dtype::kF32, kVocab}, {RowKind::kFlat, Dtype::kF32, kVocab}};
+              {RowKind::kPeaked, Dtype::kF32, kVocab}, {RowKind::kFlat, Dtype::kF32, kVocab},
+              {RowKind::kCrowded, Dtype::kBf16, 50257}};
 
 void Teams(Timer& timer) {
   std::puts("rows bytes vocab batch team: greedy temperature min_p top_k top_p top_k_first joint");
@@ -216,8 +217,11 @@ void Scaling(Timer& timer) {
 void Profile(Timer& timer) {
   for (const RowKind kind : {RowKind::kPeaked, RowKind::kFlat}) {
     timer.Fill(kind, Dtype::kBf16, kVocab);
-    for (const int batch : {1, 256}) {
-      for (const Mode& mode : kModes) timer.LaunchOnce(mode.params, batch);
+    for (const int batch : {8, 256}) {
+      for (Mode mode : kModes) {
+        mode.params.draw = Draw::kRace;
+        timer.LaunchOnce(mode.params, batch);
+      }
     }
   }
 }

@@ -43,35 +43,51 @@ TD_DEVICE void Wait() {
 }
 
 // For one thread, before its Arrive.
-TD_DEVICE void Open(Inbox (&inboxes)[2]) {
-  TD_IN_CLUSTER(for (Inbox& inbox : inboxes) ptx::mbarrier_init(&inbox.barrier, 1);
+template <typename... Barriers>
+TD_DEVICE void Open(Barriers&... barriers) {
+  TD_IN_CLUSTER((ptx::mbarrier_init(&barriers, 1), ...);
                 ptx::fence_mbarrier_init(ptx::sem_release, ptx::scope_cluster);)
 }
 
-// For one warp: puts the value in every block's inbox, and returns once its own is full. `use`
-// counts the inbox's earlier uses. Afterwards each block sees what its peers had written to their
-// shared memory before.
+// Stores a word where the peer has `own`, and counts its bytes on the peer's `barrier`.
+template <typename Word>
+TD_DEVICE void Send(int peer, Word* own, Word word, uint64_t& barrier) {
+#if __CUDA_ARCH__ >= 900
+  ptx::st_async(At(peer, own), word, At(peer, &barrier));
+#endif
+}
+
+// Returns once that many bytes have come. One of the callers `expects`, and `use` counts the
+// barrier's earlier uses.
+TD_DEVICE void Receive(uint64_t& barrier, uint32_t bytes, bool expects, uint32_t use = 0) {
+#if __CUDA_ARCH__ >= 900
+  if (expects) {
+    ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared, &barrier,
+                                   bytes);
+  }
+  while (!ptx::mbarrier_try_wait_parity(ptx::sem_relaxed, ptx::scope_cluster, &barrier, use % 2)) {
+  }
+  ptx::fence_sync_restrict(ptx::sem_acquire, ptx::space_cluster, ptx::scope_cluster);
+  __syncwarp();
+#endif
+}
+
+// For one warp: puts the value in every block's inbox, and returns once its own is full. If it
+// `publishes`, each block then sees what its peers had written to their shared memory before.
 template <typename T>
-TD_DEVICE void SendAndAwait(Inbox& inbox, const T& value, uint32_t use, int rank, int size) {
+TD_DEVICE void SendAndAwait(Inbox& inbox, const T& value, uint32_t use, int rank, int size,
+                            bool publishes) {
 #if __CUDA_ARCH__ >= 900
   constexpr int kWords = (sizeof(T) + 7) / 8;
   uint64_t words[kWords] = {};
   memcpy(words, &value, sizeof(T));
-  ptx::fence_sync_restrict(ptx::sem_release, ptx::space_shared, ptx::scope_cluster);
+  if (publishes) ptx::fence_sync_restrict(ptx::sem_release, ptx::space_shared, ptx::scope_cluster);
   if (LaneId() < size) {
-    Inbox& to = *At(LaneId(), &inbox);
 #pragma unroll
-    for (int i = 0; i < kWords; ++i) ptx::st_async(&to.from[rank].words[i], words[i], &to.barrier);
+    for (int i = 0; i < kWords; ++i)
+      Send(LaneId(), &inbox.from[rank].words[i], words[i], inbox.barrier);
   }
-  if (LaneId() == 0) {
-    ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared,
-                                   &inbox.barrier, 8 * kWords * size);
-  }
-  while (!ptx::mbarrier_try_wait_parity(ptx::sem_relaxed, ptx::scope_cluster, &inbox.barrier,
-                                        use % 2)) {
-  }
-  ptx::fence_sync_restrict(ptx::sem_acquire, ptx::space_cluster, ptx::scope_cluster);
-  __syncwarp();
+  Receive(inbox.barrier, 8 * kWords * size, LaneId() == 0, use);
 #endif
 }
 

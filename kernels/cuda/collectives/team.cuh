@@ -1,9 +1,10 @@
-// A team: the 1 to 16 blocks that share a row. They can do two things together.
+// A team: the 1 to 16 blocks that share a row. They can do three things together.
 //
 // - Exchange small values, which is also the team's barrier.
 // - Expose parts of their shared memory, which their peers read after the next exchange.
+// - Once each, share an array and post to the first block. Both save the round trip of a read.
 //
-// A cluster does both through distributed shared memory. A cooperative launch has none, so each
+// A cluster does it through distributed shared memory. A cooperative launch has none, so each
 // block keeps a mirror of its shared memory in global memory, and exposing writes there too.
 //
 // All threads of the team call every function here, and all get the same answer, so they always
@@ -21,6 +22,8 @@ namespace tokendraw::cuda {
 struct TeamStorage {
   Block block;
   cluster::Inbox inboxes[2];  // used in turn, since a peer may be one exchange ahead
+  uint64_t shared;            // the barriers of Share and of Post
+  uint64_t posted;
   uint32_t exchanges;
 };
 
@@ -29,6 +32,8 @@ struct Seat {
   int rank;
   int size;            // a power of two
   std::byte* mirrors;  // the team's own, or null
+
+  TD_DEVICE int halvings() const { return 31 - __clz(size); }
 };
 
 struct Nothing {
@@ -40,7 +45,6 @@ struct Team : Seat {
   TeamStorage& storage;
 
   TD_DEVICE Block& block() const { return storage.block; }
-  TD_DEVICE int halvings() const { return 31 - __clz(size); }
   TD_DEVICE bool Leads() const { return rank == 0 && ThreadId() == 0; }
   TD_DEVICE bool clustered() const { return size > 1 && !mirrors; }
 
@@ -52,7 +56,10 @@ struct Team : Seat {
       if (Leads()) *At(0, &storage.exchanges) = 0;
       cooperative_groups::this_grid().sync();  // the count is 0 before any block adds to it
     }
-    if (clustered() && ThreadId() == 0) cluster::Open(storage.inboxes);
+    if (clustered() && ThreadId() == 0) {
+      cluster::Open(storage.inboxes[0].barrier, storage.inboxes[1].barrier, storage.shared,
+                    storage.posted);
+    }
     if (clustered()) cluster::Arrive();
   }
 
@@ -103,30 +110,58 @@ struct Team : Seat {
     for (int i = ThreadId(); i < count(); i += kThreads) mirrored[i] = own[i];
   }
 
+  // Each block has written its equal part of `words`, before a __syncthreads. Returns all parts.
+  template <int kCount>
+  TD_DEVICE const int32_t* Share(int32_t (&words)[kCount]) const {
+    if (size == 1) return words;
+    const int each = kCount >> halvings();
+    const int peer = (ThreadId() << halvings()) / unsigned{kCount};
+    int32_t* word = &words[rank * each + (ThreadId() & (each - 1))];
+    if (mirrors) {
+      if (peer == 0) *At(0, word) = *word;
+      Sync();
+      return At(0, &words[0]);
+    }
+    if (peer < size && peer != rank) cluster::Send(peer, word, *word, storage.shared);
+    cluster::Receive(storage.shared, 4 * (kCount - each), ThreadId() == kThreads - 1);
+    return words;
+  }
+
+  // For any thread: stores a word where the first block has `own`.
+  TD_DEVICE void Post(uint64_t* own, uint64_t word) const {
+    if (clustered()) return cluster::Send(0, own, word, storage.posted);
+    *At(0, own) = word;
+  }
+
+  // For the first block, after an exchange that told it how many words were posted.
+  TD_DEVICE const uint64_t* Posted(uint64_t* words, int count) const {
+    if (!clustered()) return At(0, words);
+    cluster::Receive(storage.posted, 8 * count, ThreadId() == 0);
+    return words;
+  }
+
   // The first warp of each block computes of_block(), and then combine(values) with block r's
-  // value in lane r; every thread gets that result. The other warps run `meanwhile`.
-  // It must follow a __syncthreads, and together with that it is a Sync.
-  template <typename OfBlock, typename Combine, typename Meanwhile = Nothing>
-  TD_DEVICE auto Exchange(OfBlock of_block, Combine combine, Meanwhile meanwhile = {}) const {
+  // value in lane r; every thread gets that result. It must follow a __syncthreads, and together
+  // with that it is a Sync, unless told that no block will read what another exposes.
+  template <bool kPublishes = true, typename OfBlock, typename Combine>
+  TD_DEVICE auto Exchange(OfBlock of_block, Combine combine) const {
     using Value = decltype(of_block());
     using Result = decltype(combine(Value()));
     if (WarpId() == 0) {
       Value value = of_block();
-      if (size > 1) value = Trade(value);
+      if (size > 1) value = Trade(value, kPublishes);
       const Result result = combine(LaneId() < size ? value : Value());
       if (LaneId() == 0) block().broadcast.As<Result>() = result;
-    } else {
-      meanwhile();
     }
-    __syncthreads();  // the result, and whatever `meanwhile` wrote, before anyone reads them
+    __syncthreads();  // the result is written before anyone reads it
     return block().broadcast.As<Result>();
   }
 
   // The second half of a reduction, after Block::Contribute and a __syncthreads.
-  template <typename T, typename Meanwhile = Nothing>
-  TD_DEVICE T ReduceContributed(Meanwhile meanwhile = {}) const {
-    return Exchange([&] { return block().Contributed<T>(); },
-                    [](const T& value) { return value.OverWarp(); }, meanwhile);
+  template <typename T, bool kPublishes = true>
+  TD_DEVICE T ReduceContributed() const {
+    return Exchange<kPublishes>([&] { return block().Contributed<T>(); },
+                                [](const T& value) { return value.OverWarp(); });
   }
 
   template <typename T>
@@ -140,14 +175,14 @@ struct Team : Seat {
  private:
   // For the first warp: sends the value to every block, and gives lane r that of block r.
   template <typename T>
-  TD_DEVICE T Trade(const T& value) const {
+  TD_DEVICE T Trade(const T& value, bool publishes = true) const {
     const uint32_t exchange = storage.exchanges;
     cluster::Inbox& inbox = storage.inboxes[exchange % 2];
     const int peer = LaneId() & (size - 1);
     __syncwarp();  // every lane has read the count before it grows
     if (LaneId() == 0) storage.exchanges = exchange + 1;
     if (!mirrors) {
-      cluster::SendAndAwait(inbox, value, exchange / 2, rank, size);
+      cluster::SendAndAwait(inbox, value, exchange / 2, rank, size, publishes);
       return inbox.from[peer].As<T>();
     }
     // The first block's mirror holds the team's one inbox, and counts the arrivals.

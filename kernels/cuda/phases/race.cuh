@@ -3,8 +3,8 @@
 // Among listed tokens, each thread works out a rough score. About one race in 4,000 is too close
 // for those, and is run again by the definition. In a row, a block first estimates its groups, and
 // their best leader sets the pace. One scan then queues the few octets that reach their group's
-// limit, and only the tokens there run. That serves any row; race_first.cuh is quicker for the
-// common ones.
+// limit, and only the tokens there run. That serves any row; quick/race_first.cuh is quicker for
+// the common ones.
 #ifndef KERNELS_CUDA_PHASES_RACE_CUH_
 #define KERNELS_CUDA_PHASES_RACE_CUH_
 
@@ -137,7 +137,7 @@ TD_DEVICE float LimitAt(const RaceStorage& storage, int first_octet, int octet) 
 
 // Queues the stretch's octets that reach their limits.
 TD_DEVICE void QueueOctets(RaceStorage& storage, const Reader& reader) {
-  Scan(reader, [&](int index, float max, auto) {
+  Scan(reader, [&](int index, float max) {
     if (max < LimitAt(storage, reader.slice.begin, index)) return;
     const int place = atomicAdd(&storage.queued, 1);
     if (place < kQueueCapacity) storage.queue[place] = index;

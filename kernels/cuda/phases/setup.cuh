@@ -1,34 +1,31 @@
 // Phase 0: from the launch's argument to one output's task in shared memory.
 //
-// This is TaskOf in batch.h, taken apart for latency. The scan needs only the row's address, so
-// that comes first, and the parameters are copied while it runs. Warps and not lanes share this
-// work, because lanes that read different constants take turns.
+// This is TaskOf in batch.h, taken apart for latency. The row is asked for first, and the
+// parameters come while it is on its way. Warps and not lanes share this work, because lanes that
+// read different constants take turns.
 #ifndef KERNELS_CUDA_PHASES_SETUP_CUH_
 #define KERNELS_CUDA_PHASES_SETUP_CUH_
 
-#include <cuda_pipeline.h>
-
 #include "kernels/contract/plan.h"
 #include "kernels/contract/race.h"
-#include "kernels/cuda/row/reader.cuh"
+#include "kernels/cuda/row/scan.cuh"
 #include "kernels/cuda/work.h"
 
 namespace tokendraw::cuda {
 
 // Written here, and only read by the later phases.
 struct TaskStorage {
-  Slice slice;  // after the scan it lives here, not in registers that the passes need
+  Slice slice;  // it lives here, not in registers that the passes need
   Adjustments adjustments;
-  Element given[kNumParams];
   Params params;
-  Shift shift;
   Plan plan;
   Wanted wanted;
   Results results;
   View logprob_token_ids;
   View target_id;
   RandomWords first_words;  // of the first sample
-  bool valid_indices;
+  bool valid_row;
+  bool valid_slot;
   bool valid_lists;
   Reason refusal;
   bool tokens_only;
@@ -45,98 +42,122 @@ struct TaskStorage {
   }
 };
 
-struct Source {
-  Row row;
-  bool valid_index;
-  bool adjusted;
-  bool may_race_first;
-  bool params_first;  // the parameters are needed before the scan
-};
+// The warps that see to something else than a feed.
+inline constexpr int kCommonWarp = kMaxFeeds;
+inline constexpr int kResultsWarp = kMaxFeeds + 1;
+inline constexpr int kRowWarp = kMaxFeeds + 2;
+inline constexpr int kPrefetchWarp = kMaxFeeds + 3;
+static_assert(kPrefetchWarp < kWarps);
 
-TD_DEVICE Source SourceOf(const Work& work, int index) {
-  if (work.indirect) AwaitEarlierKernels();
-  return work.With(index, [](const Batch& batch, int64_t output) {
-    const Lookup row = LookUp(batch.indices, output, batch.rows);
-    return Source{RowOf(batch, row.entry), row.valid, batch.adjusted, batch.may_race_first,
-                  !kLean && batch.has_tables};
-  });
+TD_DEVICE void SetUpAdjustments(TaskStorage& task, const Batch& batch, int64_t output) {
+  const View room = batch.tables[output];
+  const ControlTable table = ControlTable::At(room, batch.logits.width);
+  const TableState state = room ? *table.state : TableState::kIdle;
+  task.valid_lists = state != TableState::kInvalid;
+  task.adjustments.mask = batch.mask.Flat(output);
+  task.adjustments.words = state == TableState::kActive ? table.words : nullptr;
+  task.adjustments.edits = table.edits;
+  if (batch.mask || state == TableState::kActive) task.slice.steps |= Slice::kControls;
 }
 
-// The first lanes of every warp each see to one parameter and one result.
-TD_DEVICE int OwnItem() { return LaneId() * kWarps + WarpId(); }
-inline constexpr int kKeeper = kWarps - 1;  // the item whose thread also stores the rest
+TD_DEVICE void SetUpWanted(TaskStorage& task, const Batch& batch, int64_t output) {
+  const Wanted wanted = task.wanted = batch.wanted;
+  task.tokens_only = wanted.TokensOnly();
+  if (!wanted.logprobs()) return;
+  task.logprob_token_ids = batch.logprob_token_ids.Flat(output);
+  task.target_id = batch.target_ids.Flat(output);
+}
 
-// Copies what the argument says about the output. From here on the kernel may read global memory.
-TD_DEVICE void RequestTask(TaskStorage& task, const Work& work, int index, const Source& source,
-                           const Slice& slice) {
-  const int item = OwnItem();
-  View param;
-  work.With(index, [&](const Batch& batch, int64_t output) {
-    if (item >= kNumParams) return;
-    const Position position = PositionOf(batch, output);
-    const Lookup slot = LookUp(batch.slots, position.sequence, batch.num_slots);
-    param = batch.params[item].Flat(slot.entry);
-    task.given[item] = param ? Element{0, param.dtype} : GetParam(batch.common, item);
-    static_assert(kNumResults <= kNumParams);
-    if (item < (kLean ? 2 : kNumResults)) task.results[item] = batch.results[item].Flat(output);
-    if (item == kKeeper) {
-      task.slice = slice;
-      task.shift = ShiftOf(batch, position);
-      task.valid_indices = source.valid_index && slot.valid;
-      task.valid_lists = true;
-    } else if (!kLean && item == kKeeper - 1) {
-      const Wanted wanted = task.wanted = batch.wanted;
-      task.tokens_only = wanted.TokensOnly();
-      if (!wanted.logprobs()) return;
-      task.logprob_token_ids = batch.logprob_token_ids.Flat(output);
-      task.target_id = batch.target_ids.Flat(output);
+// All but the parameters.
+TD_DEVICE void SetUpRest(TaskStorage& task, const Batch& batch, int64_t output, const Seat& seat,
+                         bool looks_up) {
+  const auto row = [&] {
+    return looks_up ? LookUp(batch.indices, output, batch.rows) : Lookup{output};
+  };
+  if (WarpId() == kPrefetchWarp && LaneId() == 0) {
+    PrefetchForScan(RowOf(batch, row().entry), seat);
+    if (!kLean) SetUpWanted(task, batch, output);
+  } else if (WarpId() == kRowWarp && LaneId() == 0) {
+    const Lookup found = row();
+    task.slice = Slice(RowOf(batch, found.entry), seat);
+    task.valid_row = found.valid;
+    task.valid_lists = true;
+    AwaitEarlierKernels();
+    if (!kLean && batch.adjusted) SetUpAdjustments(task, batch, output);
+  } else if (WarpId() == kResultsWarp && LaneId() < (kLean ? 2 : kNumResults)) {
+    task.results[LaneId()] = batch.results[LaneId()].Flat(output);
+  }
+}
+
+TD_DEVICE void StoreParam(TaskStorage& task, int index, uint64_t bits, const Shift& shift) {
+  if (index == TD_PARAM_INDEX(stream)) bits = shift.Stream(bits);
+  if (index == TD_PARAM_INDEX(offset)) bits += shift.offset;
+  reinterpret_cast<ParamWord*>(&task.params)[index] = bits;
+  const unsigned penalty = index - TD_PARAM_INDEX(repetition_penalty);
+  if (!kLean && penalty < 3)
+    (&task.adjustments.penalties.repetition)[penalty] = std::bit_cast<double>(bits);
+}
+
+TD_DEVICE void SetUpByLayout(TaskStorage& task, const Work& work, int output, const Seat& seat) {
+  const Layout& layout = work.layout;
+  const Shift shift{layout.shifts_streams ? work.only.first_sequence + output : 0U};
+  if (WarpId() < kMaxFeeds) {
+    const Feed feed = layout.feeds[WarpId()];
+    if (!feed.data) return;
+    const std::byte* address = feed.data + int64_t{output} * feed.stride;
+    AwaitEarlierKernels();
+    uint64_t bits = 0;
+    if (feed.wide) {
+      bits = LoadGlobal(reinterpret_cast<const uint64_t*>(address));
+    } else {
+      const Element narrow{LoadGlobal(reinterpret_cast<const uint32_t*>(address)), feed.dtype};
+      bits = feed.dtype == Dtype::kF32 ? std::bit_cast<uint64_t>(narrow.Real()) : narrow.Integer();
     }
-  });
+    if (LaneId() == 0) StoreParam(task, feed.index, bits, shift);
+  } else if (WarpId() != kCommonWarp) {
+    SetUpRest(task, work.only, output, seat, false);
+  } else if (LaneId() < kNumParams && !(layout.fed >> LaneId() & 1)) {
+    StoreParam(task, LaneId(), GetParam(work.only.common, LaneId()).bits, shift);
+  }
+}
+
+TD_DEVICE void SetUpByColumns(TaskStorage& task, const Batch& batch, int64_t output,
+                              const Seat& seat) {
+  if (WarpId() >= kMaxFeeds) return SetUpRest(task, batch, output, seat, true);
+  const int index = LaneId() * kMaxFeeds + WarpId();
+  if (index >= kNumParams) return;
+  const Position position = PositionOf(batch, output);
+  const Lookup slot = LookUp(batch.slots, position.sequence, batch.num_slots);
+  const Element value = ParamOf(batch, slot.entry, index);
+  const bool shifts = index == TD_PARAM_INDEX(stream) || index == TD_PARAM_INDEX(offset);
+  StoreParam(task, index, ParamBits(index, value), shifts ? ShiftOf(batch, position) : Shift{});
+  if (index == 0) task.valid_slot = slot.valid;
+}
+
+// After the __syncthreads that follows, the kernel may read global memory.
+TD_DEVICE void SetUp(TaskStorage& task, const Work& work, int index, const Seat& seat) {
+  if (__builtin_expect(work.layout.valid, true)) {
+    if (ThreadId() == 0) task.valid_slot = true;
+    return SetUpByLayout(task, work, index, seat);
+  }
   AwaitEarlierKernels();
-  if (!param) return;
-  // Straight to shared memory, which neither waits nor holds a register.
-  uint64_t* bits = &task.given[item].bits;
-  if (ElementBytes(param.dtype) == 8) return __pipeline_memcpy_async(bits, param.data, 8);
-  if (ElementBytes(param.dtype) == 4) return __pipeline_memcpy_async(bits, param.data, 4);
-  *bits = param[0].bits;
+  work.With(index,
+            [&](const Batch& batch, int64_t output) { SetUpByColumns(task, batch, output, seat); });
 }
 
-// Waits for the thread's parameter, and converts it.
-TD_DEVICE void ReceiveParam(TaskStorage& task) {
-  if (OwnItem() >= kNumParams) return;
-  __pipeline_commit();
-  __pipeline_wait_prior(0);
-  SetParam(task.params, OwnItem(), task.given[OwnItem()]);
-}
-
-// For a row with a mask or a table. A __syncthreads follows.
-TD_DEVICE void SetUpAdjustments(TaskStorage& task, const Work& work, int index, bool with_table) {
-  const unsigned penalty = OwnItem() - TD_PARAM_INDEX(repetition_penalty);
-  if (penalty < 3 && with_table)
-    (&task.adjustments.penalties.repetition)[penalty] =
-        static_cast<float>(GetParam(task.params, OwnItem()).Real());
-  if (OwnItem() != kKeeper) return;
-  work.With(index, [&](const Batch& batch, int64_t output) {
-    const View room = batch.tables[output];
-    const ControlTable table = ControlTable::At(room, batch.logits.width);
-    const TableState state = room ? *table.state : TableState::kIdle;
-    task.valid_lists = state != TableState::kInvalid;
-    task.adjustments.mask = batch.mask.Flat(output);
-    task.adjustments.words = state == TableState::kActive ? table.words : nullptr;
-    task.adjustments.edits = table.edits;
-    if (batch.mask || state == TableState::kActive) task.slice.steps |= Slice::kControls;
-  });
-}
-
-// What follows from the parameters, a part for each of warps 1 and 2.
+// What follows from the parameters, a part for each of three warps. It is there after the next
+// barrier.
 TD_DEVICE void CompleteTask(TaskStorage& task) {
+  if (WarpId() < kWarps - 3 || LaneId() != 0) return;
   const bool probabilities = task.slice.has(Slice::kProbabilities);
-  if (ThreadId() == 32) task.plan = MakePlan(task.params, task.slice.vocab, probabilities);
-  if (ThreadId() != 64) return;
-  task.shift.Apply(task.params);
-  task.first_words = WordsOf(task.params, task.first_sample());
-  const Reason refusal = RefusalOf(task.valid_indices, task.params, probabilities);
-  task.refusal = !task.valid_lists && refusal == Reason::kNone ? Reason::kInvalidParams : refusal;
+  if (WarpId() == kWarps - 1) {
+    task.plan = MakePlan(task.params, task.slice.vocab, probabilities);
+  } else if (WarpId() == kWarps - 2) {
+    task.first_words = WordsOf(task.params, task.first_sample());
+  } else {
+    const Reason refusal = RefusalOf(task.valid_row && task.valid_slot, task.params, probabilities);
+    task.refusal = !task.valid_lists && refusal == Reason::kNone ? Reason::kInvalidParams : refusal;
+  }
 }
 
 }  // namespace tokendraw::cuda

@@ -57,19 +57,9 @@ struct ThreadPeak {
   TD_DEVICE Peak AsPeak() const { return {max != max ? INT32_MAX : ToKey(max), octet}; }
 };
 
-// If `notes`, warps call note(octet's index, its maximum) as they scan. They run `scanned` before
-// the first barrier, and those other than the first run `meanwhile` during the exchange.
-template <typename Note = Nothing, typename Scanned = Nothing, typename Meanwhile = Nothing>
-TD_DEVICE RowTop FindTop(TopStorage& storage, const Team& team, const Reader& reader,
-                         bool notes = false, Note note = {}, Scanned scanned = {},
-                         Meanwhile meanwhile = {}) {
+TD_DEVICE RowTop FindTop(TopStorage& storage, const Team& team, const Reader& reader) {
   ThreadPeak own;
-  if (notes) {
-    Scan(reader, [&](int index, float max, auto) { own.Add(index, max), note(index, max); });
-  } else {
-    Scan(reader, [&](int index, float max, auto) { own.Add(index, max); });
-  }
-  scanned();
+  Scan(reader, [&](int index, float max) { own.Add(index, max); });
   storage.maxima[ThreadId()] = own.max;
   storage.seconds[ThreadId()] = own.second;
   storage.steps[ThreadId()] = static_cast<unsigned>(own.octet - reader.slice.begin) / kThreads;
@@ -87,7 +77,7 @@ TD_DEVICE RowTop FindTop(TopStorage& storage, const Team& team, const Reader& re
     }
     __syncthreads();  // the groups' maxima are written before the exchange publishes them
   }
-  const Peak peak = team.ReduceContributed<Peak>(meanwhile);
+  const Peak peak = team.ReduceContributed<Peak>();
   return {FromKey(peak.key), peak.octet};
 }
 

@@ -59,7 +59,8 @@ struct Adjustments {
   }
 
   // An octet's edits are two dependent loads away, so the block brings them close first.
-  TD_DEVICE void PrefetchFor(const Slice& slice) const {
+  TD_DEVICE void PrefetchFor(Slice slice, bool whole_row) const {
+    if (whole_row) slice.Share({0, 1});
     const int last = min(slice.FirstId(slice.end), slice.vocab - 1) / 32;
     for (int word = max(slice.FirstId(slice.begin), 0) / 32 + 2 * ThreadId(); word <= last;
          word += 2 * kThreads) {

@@ -90,9 +90,7 @@ struct Collector {
   }
 
   TD_DEVICE void AddFrom(float bound, int first_id, const Octet& octet) {
-    if (full) return;
-    const auto reaches = [&](int i, float value) { return value >= bound ? 1U << i : 0; };
-    Add(first_id, octet, octet.Sum(reaches), [](float) {});
+    if (!full) Add(first_id, octet, octet.From(bound), [](float) {});
   }
 };
 

@@ -49,6 +49,11 @@ struct Octet {
     return sum;
   }
 
+  // A bit for each value from `bound` up.
+  TD_DEVICE uint32_t From(float bound) const {
+    return Sum([&](int i, float value) { return value >= bound ? 1U << i : 0; });
+  }
+
   TD_DEVICE void DropBelow(float floor) {
     if (floor != kLowest)
       Map([&](int, float value) { return value >= floor ? value : -kInfinity; });
@@ -72,6 +77,15 @@ struct Octet {
     return mass;
   }
 };
+
+TD_DEVICE Octet OctetOfBf16(const uint4& packed) {
+  const uint32_t words[4] = {packed.x, packed.y, packed.z, packed.w};
+  Octet octet{};
+  octet.Map([&](int i, float) {
+    return __uint_as_float(i % 2 ? words[i / 2] & 0xFFFF0000 : words[i / 2] << 16);
+  });
+  return octet;
+}
 
 }  // namespace tokendraw::cuda
 

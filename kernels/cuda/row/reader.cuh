@@ -26,10 +26,12 @@ struct Reader {
 
   // It does not heed the ceiling.
   TD_DEVICE float ValueAt(int id) const {
-    const Row row{slice.base + slice.skew * ElementBytes(slice.dtype), slice.vocab, slice.dtype,
-                  slice.has(Slice::kProbabilities)};
-    if (slice.has(Slice::kControls)) return adjustments.Apply(id, RawValue(row, id));
-    return WithoutFaults(RawValue(row, id), row.probabilities);
+    const float value = slice.ElementAt(id);
+    if (slice.plain()) return value;
+    const bool probabilities = slice.has(Slice::kProbabilities);
+    const float raw = probabilities ? FromProbability(value) : value;
+    return slice.has(Slice::kControls) ? adjustments.Apply(id, raw)
+                                       : WithoutFaults(raw, probabilities);
   }
 
   // Calls use(reader) with a copy of the slice in registers, whose constants the compiler folds.
@@ -75,7 +77,6 @@ struct Reader {
     Walk<kIsHot>(slice.begin + ThreadId(), [](int index) { return index + kThreads; }, visit);
   }
 
- private:
   TD_DEVICE void Adjust(int first_id, Octet& octet) const {
     if (slice.plain()) return;
     if (octet.probabilities) octet.Map([](int, float value) { return FromProbability(value); });

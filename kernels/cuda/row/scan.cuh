@@ -19,6 +19,18 @@ TD_DEVICE float MaxOrNan(float a, float b) {
 #endif
 }
 
+TD_DEVICE float MaxOrNan(const Octet& octet) {
+  float max = octet.values[0];
+#pragma unroll
+  for (int i = 1; i < 8; ++i) max = MaxOrNan(max, octet.values[i]);
+  return max;
+}
+
+template <typename Packed>
+inline constexpr Dtype kDtypeOf = std::is_same_v<Packed, float>     ? Dtype::kF32
+                                  : std::is_same_v<Packed, __half2> ? Dtype::kF16
+                                                                    : Dtype::kBf16;
+
 // The maximum of 16 bytes of elements, compared in pairs where they are 16 bits wide.
 template <typename Packed>
 TD_DEVICE float PackedMax(const uint4& words) {
@@ -32,14 +44,19 @@ TD_DEVICE float PackedMax(const uint4& words) {
   }
 }
 
+template <typename Packed>
+TD_DEVICE float StoredMax(const Stored& stored) {
+  const float max = PackedMax<Packed>(stored.low);
+  return std::is_same_v<Packed, float> ? MaxOrNan(max, PackedMax<Packed>(stored.high)) : max;
+}
+
 // The whole tiles of a row without controls, with many loads in flight. It runs backwards, so that
 // the next pass starts on what is still cached.
-template <typename Packed, Dtype kDtype, typename Visit, typename Wants>
-TD_DEVICE void ScanWhole(Slice slice, int first, int last, Visit visit, Wants wants) {
-  constexpr int kWords = kDtype == Dtype::kF32 ? 2 : 1;
+template <typename Packed, typename Visit>
+TD_DEVICE void ScanWhole(Slice slice, int first, int last, Visit visit) {
+  constexpr int kWords = std::is_same_v<Packed, float> ? 2 : 1;
   constexpr int kOctets = 8 / kWords;
-  slice.dtype = kDtype;
-  slice.steps = 0;
+  slice.dtype = kDtypeOf<Packed>;
 #pragma unroll 1
   for (; last >= first; last -= kOctets * kThreads) {
     const uint4* address = slice.Address(last);
@@ -47,7 +64,7 @@ TD_DEVICE void ScanWhole(Slice slice, int first, int last, Visit visit, Wants wa
     uint4 words[kOctets][kWords] = {};
 #pragma unroll
     for (int i = 0; i < kOctets; ++i) {
-      if (last - i * kThreads < first || !wants(last - i * kThreads)) continue;
+      if (last - i * kThreads < first) continue;
 #pragma unroll
       for (int j = 0; j < kWords; ++j)
         words[i][j] = LoadGlobal(address - i * kThreads * kWords + j);
@@ -55,33 +72,29 @@ TD_DEVICE void ScanWhole(Slice slice, int first, int last, Visit visit, Wants wa
 #pragma unroll
     for (int i = 0; i < kOctets; ++i) {
       if (last - i * kThreads < first) break;
-      if (!wants(last - i * kThreads)) continue;
-      float max = PackedMax<Packed>(words[i][0]);
-      if (kWords == 2) max = MaxOrNan(max, PackedMax<Packed>(words[i][kWords - 1]));
-      visit(last - i * kThreads, max,
-            [&] { return slice.Widen({words[i][0], words[i][kWords - 1]}); });
+      visit(last - i * kThreads, StoredMax<Packed>({words[i][0], words[i][kWords - 1]}));
     }
   }
 }
 
-// Has the scan's first bytes come to L2 while the block sets up. That cache is coherent, so this
-// may come before AwaitEarlierKernels.
-TD_DEVICE void PrefetchForScan(const Slice& slice) {
-  const int octet = slice.end - (ThreadId() + 1) * (slice.dtype == Dtype::kF32 ? 4 : 8);
-  if (octet >= slice.begin && slice.Whole(octet))
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(slice.Address(octet)));
+// For one thread: has the block's share of the row's end, where every scan starts, come to L2. That
+// cache is coherent, so this may come before AwaitEarlierKernels.
+TD_DEVICE void PrefetchForScan(const Row& row, const Seat& seat) {
+#if __CUDA_ARCH__ >= 900
+  const int bytes = row.vocab << (row.dtype == Dtype::kF32 ? 2 : 1);
+  const int share = min((bytes - 16) >> seat.halvings(), 64 << 10) & -16;
+  const uintptr_t end = (reinterpret_cast<uintptr_t>(row.data) + bytes) / 16 * 16;
+  if (share <= 0) return;
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(end - (seat.rank + 1) * share),
+               "r"(share));
+#endif
 }
 
-struct EveryTile {
-  TD_DEVICE bool operator()(int /*octet*/) const { return true; }
-};
-
-// Calls visit(octet's index, its maximum or NaN, a function that gives the Octet) for each of the
-// thread's own octets, in no order, and for the lanes of a warp together. It may leave out a tile
-// unless wants(an index in it). The long part comes last, so that nothing else needs registers
-// meanwhile.
-template <typename Visit, typename Wants = EveryTile>
-TD_DEVICE void Scan(const Reader& reader, Visit visit, Wants wants = {}) {
+// Calls visit(octet's index, its maximum or NaN) for each of the thread's own octets, in no order,
+// and for the lanes of a warp together. The long part comes last, so that nothing else needs
+// registers meanwhile.
+template <typename Visit>
+TD_DEVICE void Scan(const Reader& reader, Visit visit) {
   const Slice& slice = reader.slice;
   const int own = slice.begin + ThreadId();
   const int first = max(slice.begin, slice.whole_begin * kTileOctets);
@@ -93,19 +106,12 @@ TD_DEVICE void Scan(const Reader& reader, Visit visit, Wants wants = {}) {
   if (rest < slice.end) {
     reader.Walk<kCold>(
         rest, [&](int index) { return max(index + kThreads, after_whole); },
-        [&](int index, int, const Octet& octet) {
-          float octet_max = octet.values[0];
-#pragma unroll
-          for (int i = 1; i < 8; ++i) octet_max = MaxOrNan(octet_max, octet.values[i]);
-          visit(index, octet_max, [&] { return octet; });
-        });
+        [&](int index, int, const Octet& octet) { visit(index, MaxOrNan(octet)); });
   }
   if (!slice.plain()) return;
-  if (slice.dtype == Dtype::kBf16)
-    return ScanWhole<__nv_bfloat162, Dtype::kBf16>(slice, first, last, visit, wants);
-  if (slice.dtype == Dtype::kF16)
-    return ScanWhole<__half2, Dtype::kF16>(slice, first, last, visit, wants);
-  ScanWhole<float, Dtype::kF32>(slice, first, last, visit, wants);
+  if (slice.dtype == Dtype::kBf16) return ScanWhole<__nv_bfloat162>(slice, first, last, visit);
+  if (slice.dtype == Dtype::kF16) return ScanWhole<__half2>(slice, first, last, visit);
+  ScanWhole<float>(slice, first, last, visit);
 }
 
 }  // namespace tokendraw::cuda

@@ -47,16 +47,20 @@ struct Slice {
   int whole_count;
   float ceiling = kInfinity;  // a filter has dropped the values above it
 
-  TD_DEVICE Slice(const Row& row, const Team& team)
+  TD_DEVICE Slice(const Row& row, const Seat& seat)
       : vocab(row.vocab), dtype(row.dtype), steps(row.probabilities ? kProbabilities : 0) {
     const auto misalignment = static_cast<int>(reinterpret_cast<uintptr_t>(row.data) % 16);
     base = static_cast<const char*>(row.data) - misalignment;
     skew = misalignment >> (dtype == Dtype::kF32 ? 2 : 1);
-    const auto tiles = static_cast<int>(CeilDiv<unsigned>(vocab + skew, 8 * kTileOctets));
-    begin = kTileOctets * (tiles * team.rank >> team.halvings());
-    end = kTileOctets * (tiles * (team.rank + 1) >> team.halvings());
     whole_begin = skew > 0;
     whole_count = max(((vocab + skew) >> 3) - whole_begin, 0);
+    Share(seat);
+  }
+
+  TD_DEVICE void Share(const Seat& seat) {
+    const auto tiles = static_cast<int>(CeilDiv<unsigned>(vocab + skew, 8 * kTileOctets));
+    begin = kTileOctets * (tiles * seat.rank >> seat.halvings());
+    end = kTileOctets * (tiles * (seat.rank + 1) >> seat.halvings());
   }
 
   TD_DEVICE bool plain() const { return kLean || steps == 0; }
@@ -67,6 +71,12 @@ struct Slice {
   }
   TD_DEVICE const uint4* Address(int octet) const {
     return reinterpret_cast<const uint4*>(base) + (dtype == Dtype::kF32 ? 2 * octet : octet);
+  }
+
+  TD_DEVICE float ElementAt(int id) const {
+    if (dtype == Dtype::kF32) return LoadGlobal(reinterpret_cast<const float*>(base) + skew + id);
+    const uint16_t bits = LoadGlobal(reinterpret_cast<const uint16_t*>(base) + skew + id);
+    return dtype == Dtype::kBf16 ? WidenBf16(bits) : __half2float(__ushort_as_half(bits));
   }
 
   TD_DEVICE Stored Fetch(int octet) const {
@@ -104,9 +114,7 @@ struct Slice {
                                stored.high.x, stored.high.y, stored.high.z, stored.high.w};
     Octet octet{{}, has(kProbabilities)};
     if (dtype == Dtype::kBf16) {
-      octet.Map([&](int i, float) {
-        return __uint_as_float(i % 2 ? words[i / 2] & 0xFFFF0000 : words[i / 2] << 16);
-      });
+      octet.Map([wide = OctetOfBf16(stored.low)](int i, float) { return wide.values[i]; });
     } else if (dtype == Dtype::kF16) {
       octet.Map([&](int i, float) {
         const auto& pair = reinterpret_cast<const __half2&>(words[i / 2]);
