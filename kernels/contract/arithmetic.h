@@ -138,6 +138,10 @@ struct RandomWords {
 TD_SHARED RandomWords Philox(uint64_t key, RandomWords counter) {
   auto key0 = static_cast<uint32_t>(key);
   auto key1 = static_cast<uint32_t>(key >> 32);
+  // Unrolled whole, it would crowd a GPU's instruction cache, and its keys the registers.
+#ifdef __CUDA_ARCH__
+#pragma unroll 5
+#endif
   for (int round = 0; round < 10; ++round) {
     const uint64_t first = uint64_t{0xD2511F53} * counter.word[0];
     const uint64_t second = uint64_t{0xCD9E8D57} * counter.word[2];

@@ -42,6 +42,11 @@ class Race {
     int32_t leader;
   };
 
+  struct Half {
+    float wait;
+    uint32_t leader;  // modulo the group's size
+  };
+
   TD_SHARED Race(const RandomWords& words, double temperature, bool probabilities)
       : words_(words), temperature_(temperature), probabilities_(probabilities) {}
 
@@ -63,10 +68,18 @@ class Race {
   }
 
   TD_SHARED Pace Estimate(int32_t id, float value) const {
-    const RandomWords group = Bits(id / kRaceGroup, 0);
-    const float later = RoughWait(Bits(id, 1));
-    const bool leads = (id ^ group.word[2]) % kRaceGroup == 0;
-    return {value, RoughLog(RoughWait(group) * (1.0F / kRaceGroup) + (leads ? 0 : later))};
+    return Join(id, value, EstimateWait(id, false), EstimateWait(id, true).wait);
+  }
+
+  // The same in two halves, which two threads can share: the group's wait, and the token's own.
+  TD_SHARED Half EstimateWait(uint32_t id, bool own) const {
+    const RandomWords bits = Bits(own ? id : id / kRaceGroup, own);
+    return {RoughWait(bits), bits.word[2]};
+  }
+
+  TD_SHARED static Pace Join(int32_t id, float value, const Half& group, float later) {
+    const bool leads = (id ^ group.leader) % kRaceGroup == 0;
+    return {value, RoughLog(group.wait * (1.0F / kRaceGroup) + (leads ? 0 : later))};
   }
 
   TD_SHARED float RoughScore(const Pace& pace) const {
@@ -120,7 +133,8 @@ class Race {
     const float rest = fraction(~bits.word[1], ~bits.word[0]);
     const float series =
         rest * std::fma(rest, std::fma(rest, std::fma(rest, 0.25F, 1.0F / 3), 0.5F), 1.0F);
-    return rest < 0x1p-5F ? series : -RoughLog(fraction(bits.word[1], bits.word[0]));
+    const float direct = -RoughLog(fraction(bits.word[1], bits.word[0]));
+    return rest < 0x1p-5F ? series : direct;
   }
 
   TD_SHARED static float RoughLog(float value) {

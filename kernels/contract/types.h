@@ -92,8 +92,9 @@ struct View {
   }
 
   TD_SHARED void Set(int64_t i, int32_t value) const {
-    if (i < size && dtype >= Dtype::kI64) As<int64_t>()[i] = value;
-    if (i < size && dtype < Dtype::kI64) As<int32_t>()[i] = value;
+    const View self = *this;  // a store could otherwise change it, for all that the compiler knows
+    if (i < self.size && self.dtype >= Dtype::kI64) self.As<int64_t>()[i] = value;
+    if (i < self.size && self.dtype < Dtype::kI64) self.As<int32_t>()[i] = value;
   }
 };
 

@@ -1,11 +1,9 @@
-// The sampling kernel for any batch.
+// The kernel for any batch, in a cluster or a lone block.
 
 #include "kernels/cuda/sample.cuh"
 
 namespace tokendraw::cuda {
 
-const void* SampleKernel(bool cooperative) {
-  return reinterpret_cast<const void*>(cooperative ? Sample<true> : Sample<false>);
-}
+const void* SampleKernel() { return reinterpret_cast<const void*>(Sample); }
 
 }  // namespace tokendraw::cuda

@@ -58,9 +58,14 @@ cudaLaunchConfig_t Configure(Form form, int64_t outputs, int team_size, bool ear
           .numAttrs = count};
 }
 
+std::array<const void*, 5> TeamKernels() {
+  return {GreedyKernel(Dtype::kF32), GreedyKernel(Dtype::kF16), GreedyKernel(Dtype::kBf16),
+          LeanKernel(), SampleKernel()};
+}
+
 // Asks beforehand, because a refused launch would spoil a graph that is being captured.
 int LargestCluster() {
-  for (const void* kernel : {SampleKernel(), LeanKernel(), GreedyKernel()}) {
+  for (const void* kernel : TeamKernels()) {
     (void)cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
   }
   int size = kMaxTeamSize;
@@ -101,10 +106,10 @@ absl::StatusOr<Launcher> Launcher::Create(int device, Form form) {
   int clusters = 0;
   int cooperative = 0;
   // This also loads them, which at a first launch would wait for the whole device.
-  for (const void* each :
-       {TableKernel(), FinishKernel(), GreedyKernel(), LeanKernel(), SampleKernel()}) {
+  for (const void* each : {TableKernel(), FinishKernel()})
     TD_RETURN_IF_CUDA_ERROR(cudaFuncGetAttributes(&kernel, each));
-  }
+  for (const void* each : TeamKernels())
+    TD_RETURN_IF_CUDA_ERROR(cudaFuncGetAttributes(&kernel, each));
   TD_RETURN_IF_CUDA_ERROR(
       cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
   TD_RETURN_IF_CUDA_ERROR(cudaDeviceGetAttribute(&clusters, cudaDevAttrClusterLaunch, device));
@@ -119,7 +124,8 @@ absl::StatusOr<Launcher> Launcher::Create(int device, Form form) {
     return absl::FailedPreconditionError("this GPU has no such launch form; clusters need sm_90");
   }
   TD_RETURN_IF_CUDA_ERROR(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
-      &blocks_each, SampleKernel(form == Form::kCooperative), kThreads, 0));
+      &blocks_each, form == Form::kCooperative ? CooperativeKernel() : SampleKernel(), kThreads,
+      0));
   Launcher launcher;
   launcher.device_ = device;
   launcher.form_ = form;
@@ -174,9 +180,10 @@ absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
   const bool several = job.batches.size() > 1;
   Work work{several ? Layout{} : Layout::Of(first), several ? job.outputs : nullptr, first};
   GreedyWork greedy{first.logits, first.results.tokens, first.results.reasons};
+  const void* greedy_kernel = GreedyKernel(first.logits.dtype);
   const auto run = [&](const void* kernel, Teams teams) {
     std::array<void*, 2> arguments = {&teams, &work};
-    if (kernel == GreedyKernel()) arguments[1] = &greedy;
+    if (kernel == greedy_kernel) arguments[1] = &greedy;
     Attributes attributes{};
     const cudaLaunchConfig_t config =
         Configure(form_, OutputsOf(job), teams.size, early_start_, stream, attributes);
@@ -186,11 +193,11 @@ absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
     TD_RETURN_IF_ERROR(ToStatus(run(TableKernel(), {}), "building the tables"));
   }
   const auto launch = [&](int team_size) {
-    const bool cooperative = form_ == Form::kCooperative && team_size > 1;
-    const bool lean = !cooperative && std::ranges::all_of(job.batches, &Batch::lean);
-    if (lean && work.layout.valid && first.greedy) return run(GreedyKernel(), {team_size});
-    return run(lean ? LeanKernel() : SampleKernel(cooperative),
-               {team_size, cooperative ? scratch : nullptr});
+    if (form_ == Form::kCooperative && team_size > 1)
+      return run(CooperativeKernel(), {team_size, scratch});
+    const bool lean = std::ranges::all_of(job.batches, &Batch::lean);
+    if (lean && work.layout.valid && first.greedy) return run(greedy_kernel, {team_size});
+    return run(lean ? LeanKernel() : SampleKernel(), {team_size});
   };
   const int team_size = TeamSize(job);
   cudaError_t error = launch(team_size);

@@ -6,6 +6,6 @@
 
 namespace tokendraw::cuda {
 
-const void* LeanKernel() { return reinterpret_cast<const void*>(Sample<false>); }
+const void* LeanKernel() { return reinterpret_cast<const void*>(Sample); }
 
 }  // namespace tokendraw::cuda

@@ -237,6 +237,13 @@ TD_DEVICE void TakeMaximumAndLeave(const TaskStorage& task, const Team& team, co
   ReportAndLeave(team, top.max, {top.max, kTopWeight, token, token});
 }
 
+// For the first block, when a short head's race is close.
+TD_DEVICE_APART bool RaceShortHeadExactly(ShortHeadStorage& head, float max, int count,
+                                          const Cuts cuts) {
+  Storage& storage = BlockStorage();
+  return ShortHead(head, {{0, 1}, storage.team}, storage.task, max, count).RaceExactly(cuts);
+}
+
 // A longer one is cut sooner by selection.
 TD_DEVICE bool IsShortHead(const Attempt& attempt, const Filters& filters) {
   return attempt.head.count > 0 && attempt.head.count <= kShortHead / 2 &&
@@ -248,11 +255,14 @@ TD_DEVICE void FinishShortHeadAndLeave(Storage& storage, const Team& team, const
   team.Leave([&] {
     if (team.rank != 0) return;
     const int count = attempt.head.count;
-    if (ThreadId() < count) storage.short_head.Put(ThreadId(), storage.listed[ThreadId()], filters);
+    if (ThreadId() < count)
+      storage.short_head.Put(ThreadId(), storage.listed[ThreadId()], filters.weigher());
+    storage.short_head.Pad(count);
     __syncthreads();  // the head is complete before its tokens are compared
-    const int32_t token = ShortHead(storage.short_head, storage.task, filters, count)
-                              .Finish({attempt.weighed, attempt.head.total});
-    if (ThreadId() == 0) storage.task.results.tokens.Set(0, token);
+    const ShortHead head(storage.short_head, team, storage.task, filters.max, count);
+    head.Compare();
+    const Cuts cuts = head.Cut({attempt.weighed, attempt.head.total});
+    if (!head.Draw(cuts)) RaceShortHeadExactly(storage.short_head, filters.max, count, cuts);
   });
 }
 
@@ -286,53 +296,90 @@ TD_DEVICE void SampleRow(Storage& storage, const Team& team, const RowTop& top) 
   DrawAndLeave(storage, team, top.max, cutoff);
 }
 
-TD_DEVICE_APART void SampleAndLeave(const Seat seat) {
+// The general way. If it comes `again`, after the quick way, the block may have been left alone.
+TD_DEVICE_APART void SampleAndLeave(const Seat seat, bool again) {
   Storage& storage = BlockStorage();
   const Team team{seat, storage.team};
+  if (again) {
+    __syncthreads();  // nobody still reads what this way overwrites
+    if (ThreadId() == 0) storage.task.slice.Share(seat);
+    __syncthreads();  // the slice is written before it is read
+  }
   storage.bins.ClearOwnBin();
   if (ThreadId() == 0) storage.found.collected = 0;
   const Slice slice = storage.task.slice;
   __syncwarp();  // a warp's lanes start the scan together, which keeps their loads coalesced
-  SampleRow(storage, team, FindTop(storage.top, team, {slice, storage.task.adjustments}));
+  const RowTop top = FindTop(storage.top, team, {slice, storage.task.adjustments},
+                             [&] { CompleteTask(storage.task, team); });
+  SampleRow(storage, team, top);
 }
 
-TD_DEVICE_APART void StartAgainAndLeave(const Seat seat) {
-  Storage& storage = BlockStorage();
-  Team{seat, storage.team}.Sync();  // no block still reads what the general way overwrites
-  if (ThreadId() == 0) storage.task.slice.Share(seat);
-  __syncthreads();  // the slice is written before it is read
-  SampleAndLeave(seat);
-}
+// The quick way's long ways out.
+struct Apart {
+  TD_DEVICE static void StartAgain(const Seat& seat) { SampleAndLeave(seat, true); }
 
-struct LongWays {
-  TD_DEVICE void GiveUp(const Seat& seat) const { StartAgainAndLeave(seat); }
+  TD_DEVICE static void RaceHeadExactly(float max, int count, const Cuts& cuts) {
+    // The block's peers have left by now.
+    if (!RaceShortHeadExactly(BlockMemory().first.quick.short_head, max, count, cuts))
+      StartAgain({0, 1});
+  }
 
-  static TD_DEVICE_APART void RaceOn(const Seat seat, const RaceState state) {
+  static TD_DEVICE_APART void FinishChain(float max, int count) {
     StorageFirst& storage = BlockMemory().first;
-    cuda::RaceOn(storage.quick, {seat, storage.team}, storage.task, state, LongWays());
+    const Team alone{{0, 1}, storage.team};
+    ShortHeadStorage& head = storage.quick.short_head;
+    const Cuts cuts{RunChainInHead(head, alone, storage.task, max, count)};
+    if (!ShortHead(head, alone, storage.task, max, count).Draw(cuts))
+      RaceShortHeadExactly(head, max, count, cuts);
+  }
+
+  // The instance that serves any row also settles near ties.
+  template <typename Row>
+  static TD_DEVICE_APART int32_t RunRounds(const Seat seat, RaceState state) {
+    StorageFirst& storage = BlockMemory().first;
+    const Team team{seat, storage.team};
+    const int32_t token = RaceFirst<Row, !Row::kPlain>(storage.quick.race, storage.quick.index,
+                                                       team, storage.task, state)
+                              .RunRounds();
+    if constexpr (Row::kPlain) {
+      if (token == kNearTie) return RunRounds<Strands<>>(seat, state);
+    }
+    return token;
+  }
+
+  template <typename Row>
+  TD_DEVICE static void RaceInRounds(const Team& team, const RaceState& state) {
+    EndRace<Apart>(team, BlockStorage().task, RunRounds<Row>(team, state));
   }
 };
 
-template <bool kCooperative>
 __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
     Sample(const Teams teams, const __grid_constant__ Work work) {
   StorageFirst& storage = BlockMemory().first;
   TaskStorage& task = storage.task;
   const auto block = static_cast<int>(blockIdx.x);
   const int rank = block & (teams.size - 1);
-  std::byte* mirrors = kCooperative ? teams.mirrors + (block - rank) * kMirrorBytes : nullptr;
-  const Seat seat{rank, teams.size, mirrors};
+  const Seat seat{rank, teams.size};
   const Team team{seat, storage.team};
-  team.Open();
-  SetUp(task, work, block >> seat.halvings(), seat);
+  team.Open(teams.mirrors + (block - rank) * kMirrorBytes);
+  SetUp(task, work, block >> seat.halvings(), team);
   storage.quick.index.Clear(seat);
   team.AwaitOpen();
   __syncthreads();  // the task is written before it is read
-  CompleteTask(task);
-  const Route route(task, seat);
-  if (task.slice.has(Slice::kControls)) task.adjustments.PrefetchFor(task.slice, route.quick);
-  if (!route.quick) return SampleAndLeave(seat);
-  SampleQuickly<!kCooperative>(storage.quick, team, task, route, LongWays());
+  // The lean kernel asks for the row before it works out the whole route.
+  const bool hopeful =
+      kLean ? (task.params.draw == Draw::kRace) | (task.params.top_k > 0) : Route(task, seat).quick;
+  if (task.slice.has(Slice::kControls)) task.adjustments.PrefetchFor(task.slice, hopeful);
+  if (!hopeful) return SampleAndLeave(seat, false);
+  const auto sample_as = [&]<typename Packed>() {
+    SampleQuickly<Strands<Packed>, Apart>(storage.quick, team, task);
+  };
+  if constexpr (!kLean) {
+    if (!task.slice.plain()) return sample_as.template operator()<void>();
+  }
+  if (task.slice.dtype == Dtype::kBf16) return sample_as.template operator()<__nv_bfloat162>();
+  if (task.slice.dtype == Dtype::kF16) return sample_as.template operator()<__half2>();
+  sample_as.template operator()<float>();
 }
 
 }  // namespace

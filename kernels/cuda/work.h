@@ -27,9 +27,10 @@ struct GreedyWork {
 };
 
 // Every kernel takes Teams and its work, and runs outputs * teams.size blocks of kThreads.
-const void* SampleKernel(bool cooperative = false);
+const void* SampleKernel();
+const void* CooperativeKernel();
 const void* LeanKernel();
-const void* GreedyKernel();
+const void* GreedyKernel(Dtype dtype);
 
 // Runs first if a batch has tables.
 const void* TableKernel();

@@ -45,15 +45,33 @@ TD_DEVICE void Wait() {
 // For one thread, before its Arrive.
 template <typename... Barriers>
 TD_DEVICE void Open(Barriers&... barriers) {
-  TD_IN_CLUSTER((ptx::mbarrier_init(&barriers, 1), ...);
-                ptx::fence_mbarrier_init(ptx::sem_release, ptx::scope_cluster);)
+#if __CUDA_ARCH__ >= 900
+  (ptx::mbarrier_init(&barriers, 1), ...);
+  ptx::fence_mbarrier_init(ptx::sem_release, ptx::scope_cluster);
+#endif
 }
 
 // Stores a word where the peer has `own`, and counts its bytes on the peer's `barrier`.
 template <typename Word>
 TD_DEVICE void Send(int peer, Word* own, Word word, uint64_t& barrier) {
 #if __CUDA_ARCH__ >= 900
-  ptx::st_async(At(peer, own), word, At(peer, &barrier));
+  // By 32-bit addresses, which takes a third of the instructions.
+  const auto at_peer = [&](void* address) {
+    auto shared = static_cast<uint32_t>(__cvta_generic_to_shared(address));
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(shared) : "r"(peer));
+    return shared;
+  };
+  if constexpr (sizeof(Word) == 4) {
+    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
+                     at_peer(own)),
+                 "r"(word), "r"(at_peer(&barrier))
+                 : "memory");
+  } else {
+    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b64 [%0], %1, [%2];" ::"r"(
+                     at_peer(own)),
+                 "l"(word), "r"(at_peer(&barrier))
+                 : "memory");
+  }
 #endif
 }
 

@@ -15,6 +15,7 @@
 #include <cooperative_groups.h>
 
 #include "kernels/cuda/collectives/cluster.cuh"
+#include "kernels/cuda/variant.cuh"
 
 namespace tokendraw::cuda {
 
@@ -24,14 +25,14 @@ struct TeamStorage {
   cluster::Inbox inboxes[2];  // used in turn, since a peer may be one exchange ahead
   uint64_t shared;            // the barriers of Share and of Post
   uint64_t posted;
+  std::byte* mirrors;  // the team's own, in a cooperative launch
   uint32_t exchanges;
 };
 
 // A block's place in its team.
 struct Seat {
   int rank;
-  int size;            // a power of two
-  std::byte* mirrors;  // the team's own, or null
+  int size;  // a power of two
 
   TD_DEVICE int halvings() const { return 31 - __clz(size); }
 };
@@ -42,21 +43,27 @@ struct Nothing {
 };
 
 struct Team : Seat {
+  static constexpr int kOpener = kThreads * 3 / 4;  // its warp has the least to set up
+
   TeamStorage& storage;
+  // WarpId, such that the compiler knows it to be the same in all lanes. A branch on it then needs
+  // no code for lanes that part and meet again.
+  int warp = FromLane(WarpId(), 0);
 
   TD_DEVICE Block& block() const { return storage.block; }
   TD_DEVICE bool Leads() const { return rank == 0 && ThreadId() == 0; }
-  TD_DEVICE bool clustered() const { return size > 1 && !mirrors; }
+  TD_DEVICE bool clustered() const { return size > 1 && !kCooperative; }
 
   // These two come first, since no block may send before its peers' inboxes are open. Between them
   // a block can work by itself, while the others start.
-  TD_DEVICE void Open() const {
-    if (ThreadId() == 0) storage.exchanges = 0;
-    if (mirrors) {
+  TD_DEVICE void Open(std::byte* mirrors = nullptr) const {
+    if (kCooperative) {
+      if (ThreadId() == 0) storage.mirrors = mirrors;
       if (Leads()) *At(0, &storage.exchanges) = 0;
       cooperative_groups::this_grid().sync();  // the count is 0 before any block adds to it
     }
-    if (clustered() && ThreadId() == 0) {
+    if (ThreadId() == kOpener) {
+      storage.exchanges = 0;
       cluster::Open(storage.inboxes[0].barrier, storage.inboxes[1].barrier, storage.shared,
                     storage.posted);
     }
@@ -80,7 +87,7 @@ struct Team : Seat {
   TD_DEVICE void Sync() const {
     __syncthreads();  // the block's writes are done before its first warp vouches for them
     if (size == 1) return;
-    if (WarpId() == 0) Trade(Sum());
+    if (warp == 0) Trade(Sum());
     __syncthreads();  // no warp goes on before the first has heard from every peer
   }
 
@@ -88,22 +95,22 @@ struct Team : Seat {
   template <typename T>
   TD_DEVICE T* At(int peer, T* own) const {
     if (size == 1) return own;
-    if (!mirrors) return cluster::At(peer, own);
+    if (!kCooperative) return cluster::At(peer, own);
     const auto offset = reinterpret_cast<const char*>(own) - reinterpret_cast<char*>(&storage);
-    return reinterpret_cast<T*>(mirrors + peer * kMirrorBytes + offset);
+    return reinterpret_cast<T*>(storage.mirrors + peer * kMirrorBytes + offset);
   }
 
   // Writes one value, for peers to read after the next exchange.
   template <typename T>
   TD_DEVICE void Expose(T* own, const T& value) const {
     *own = value;
-    if (mirrors) *At(rank, own) = value;
+    if (kCooperative) *At(rank, own) = value;
   }
 
   // Likewise for an array that the block has already written. `count()` is read after that.
   template <typename T, typename Count>
   TD_DEVICE void ExposeAll(T* own, Count count) const {
-    if (!mirrors) return;
+    if (!kCooperative) return;
     __syncthreads();  // the array is complete before it is copied
     T* mirrored = At(rank, own);
 #pragma unroll 1
@@ -111,19 +118,19 @@ struct Team : Seat {
   }
 
   // Each block has written its equal part of `words`, before a __syncthreads. Returns all parts.
-  template <int kCount>
-  TD_DEVICE const int32_t* Share(int32_t (&words)[kCount]) const {
-    if (size == 1) return words;
+  // The first kCount threads send them, and all run `meanwhile` before they wait.
+  template <int kCount, typename Meanwhile>
+  TD_DEVICE const int32_t* Share(int32_t (&words)[kCount], Meanwhile meanwhile) const {
     const int each = kCount >> halvings();
-    const int peer = (ThreadId() << halvings()) / unsigned{kCount};
-    int32_t* word = &words[rank * each + (ThreadId() & (each - 1))];
-    if (mirrors) {
-      if (peer == 0) *At(0, word) = *word;
-      Sync();
-      return At(0, &words[0]);
+    if ((size > 1) & (warp < kCount / 32)) {
+      const int peer = (ThreadId() << halvings()) / unsigned{kCount};
+      int32_t* word = &words[rank * each + (ThreadId() & (each - 1))];
+      if (kCooperative && peer == 0) *At(0, word) = *word;
+      if (!kCooperative && peer != rank) cluster::Send(peer, word, *word, storage.shared);
     }
-    if (peer < size && peer != rank) cluster::Send(peer, word, *word, storage.shared);
-    cluster::Receive(storage.shared, 4 * (kCount - each), ThreadId() == kThreads - 1);
+    meanwhile();
+    if (size > 1 && kCooperative) return Sync(), At(0, &words[0]);
+    if (size > 1) cluster::Receive(storage.shared, 4 * (kCount - each), ThreadId() == 0);
     return words;
   }
 
@@ -143,25 +150,29 @@ struct Team : Seat {
   // The first warp of each block computes of_block(), and then combine(values) with block r's
   // value in lane r; every thread gets that result. It must follow a __syncthreads, and together
   // with that it is a Sync, unless told that no block will read what another exposes.
-  template <bool kPublishes = true, typename OfBlock, typename Combine>
-  TD_DEVICE auto Exchange(OfBlock of_block, Combine combine) const {
+  // The other warps run `meanwhile`.
+  template <bool kPublishes = true, typename OfBlock, typename Combine,
+            typename Meanwhile = Nothing>
+  TD_DEVICE auto Exchange(OfBlock of_block, Combine combine, Meanwhile meanwhile = {}) const {
     using Value = decltype(of_block());
     using Result = decltype(combine(Value()));
-    if (WarpId() == 0) {
+    if (warp == 0) {
       Value value = of_block();
       if (size > 1) value = Trade(value, kPublishes);
       const Result result = combine(LaneId() < size ? value : Value());
       if (LaneId() == 0) block().broadcast.As<Result>() = result;
+    } else {
+      meanwhile();
     }
-    __syncthreads();  // the result is written before anyone reads it
+    __syncthreads();  // the result, and whatever `meanwhile` wrote, before anyone reads them
     return block().broadcast.As<Result>();
   }
 
   // The second half of a reduction, after Block::Contribute and a __syncthreads.
-  template <typename T, bool kPublishes = true>
-  TD_DEVICE T ReduceContributed() const {
-    return Exchange<kPublishes>([&] { return block().Contributed<T>(); },
-                                [](const T& value) { return value.OverWarp(); });
+  template <typename T, typename Meanwhile = Nothing>
+  TD_DEVICE T ReduceContributed(Meanwhile meanwhile = {}) const {
+    return Exchange([&] { return block().Contributed<T>(); },
+                    [](const T& value) { return value.OverWarp(); }, meanwhile);
   }
 
   template <typename T>
@@ -181,7 +192,7 @@ struct Team : Seat {
     const int peer = LaneId() & (size - 1);
     __syncwarp();  // every lane has read the count before it grows
     if (LaneId() == 0) storage.exchanges = exchange + 1;
-    if (!mirrors) {
+    if (!kCooperative) {
       cluster::SendAndAwait(inbox, value, exchange / 2, rank, size, publishes);
       return inbox.from[peer].As<T>();
     }

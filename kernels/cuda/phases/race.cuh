@@ -28,6 +28,13 @@ struct RaceStorage {
   Pace pace;
 };
 
+// For a whole warp, whose lanes 2i and 2i + 1 have the same token. The first of them gets its
+// score.
+TD_DEVICE float RoughScoreInPairs(const Race& race, int32_t id, float value) {
+  const Race::Half half = race.EstimateWait(id, LaneId() % 2);
+  return race.RoughScore(Race::Join(id, value, half, __shfl_xor_sync(kAllLanes, half.wait, 1)));
+}
+
 // The two judges are reducible types. This one knows the two best rough scores.
 struct Leaders {
   Key best = ToKey(-kInfinity);

@@ -69,22 +69,22 @@ TD_DEVICE void SetUpWanted(TaskStorage& task, const Batch& batch, int64_t output
 }
 
 // All but the parameters.
-TD_DEVICE void SetUpRest(TaskStorage& task, const Batch& batch, int64_t output, const Seat& seat,
+TD_DEVICE void SetUpRest(TaskStorage& task, const Batch& batch, int64_t output, const Team& team,
                          bool looks_up) {
   const auto row = [&] {
     return looks_up ? LookUp(batch.indices, output, batch.rows) : Lookup{output};
   };
-  if (WarpId() == kPrefetchWarp && LaneId() == 0) {
-    PrefetchForScan(RowOf(batch, row().entry), seat);
+  if (team.warp == kPrefetchWarp && LaneId() == 0) {
+    PrefetchForScan(RowOf(batch, row().entry), team);
     if (!kLean) SetUpWanted(task, batch, output);
-  } else if (WarpId() == kRowWarp && LaneId() == 0) {
+  } else if (team.warp == kRowWarp && LaneId() == 0) {
     const Lookup found = row();
-    task.slice = Slice(RowOf(batch, found.entry), seat);
+    task.slice = Slice(RowOf(batch, found.entry), team);
     task.valid_row = found.valid;
     task.valid_lists = true;
     AwaitEarlierKernels();
     if (!kLean && batch.adjusted) SetUpAdjustments(task, batch, output);
-  } else if (WarpId() == kResultsWarp && LaneId() < (kLean ? 2 : kNumResults)) {
+  } else if (team.warp == kResultsWarp && LaneId() < (kLean ? 2 : kNumResults)) {
     task.results[LaneId()] = batch.results[LaneId()].Flat(output);
   }
 }
@@ -98,11 +98,11 @@ TD_DEVICE void StoreParam(TaskStorage& task, int index, uint64_t bits, const Shi
     (&task.adjustments.penalties.repetition)[penalty] = std::bit_cast<double>(bits);
 }
 
-TD_DEVICE void SetUpByLayout(TaskStorage& task, const Work& work, int output, const Seat& seat) {
+TD_DEVICE void SetUpByLayout(TaskStorage& task, const Work& work, int output, const Team& team) {
   const Layout& layout = work.layout;
   const Shift shift{layout.shifts_streams ? work.only.first_sequence + output : 0U};
-  if (WarpId() < kMaxFeeds) {
-    const Feed feed = layout.feeds[WarpId()];
+  if (team.warp < kMaxFeeds) {
+    const Feed feed = layout.feeds[team.warp];
     if (!feed.data) return;
     const std::byte* address = feed.data + int64_t{output} * feed.stride;
     AwaitEarlierKernels();
@@ -114,17 +114,17 @@ TD_DEVICE void SetUpByLayout(TaskStorage& task, const Work& work, int output, co
       bits = feed.dtype == Dtype::kF32 ? std::bit_cast<uint64_t>(narrow.Real()) : narrow.Integer();
     }
     if (LaneId() == 0) StoreParam(task, feed.index, bits, shift);
-  } else if (WarpId() != kCommonWarp) {
-    SetUpRest(task, work.only, output, seat, false);
+  } else if (team.warp != kCommonWarp) {
+    SetUpRest(task, work.only, output, team, false);
   } else if (LaneId() < kNumParams && !(layout.fed >> LaneId() & 1)) {
     StoreParam(task, LaneId(), GetParam(work.only.common, LaneId()).bits, shift);
   }
 }
 
 TD_DEVICE void SetUpByColumns(TaskStorage& task, const Batch& batch, int64_t output,
-                              const Seat& seat) {
-  if (WarpId() >= kMaxFeeds) return SetUpRest(task, batch, output, seat, true);
-  const int index = LaneId() * kMaxFeeds + WarpId();
+                              const Team& team) {
+  if (team.warp >= kMaxFeeds) return SetUpRest(task, batch, output, team, true);
+  const int index = LaneId() * kMaxFeeds + team.warp;
   if (index >= kNumParams) return;
   const Position position = PositionOf(batch, output);
   const Lookup slot = LookUp(batch.slots, position.sequence, batch.num_slots);
@@ -135,28 +135,32 @@ TD_DEVICE void SetUpByColumns(TaskStorage& task, const Batch& batch, int64_t out
 }
 
 // After the __syncthreads that follows, the kernel may read global memory.
-TD_DEVICE void SetUp(TaskStorage& task, const Work& work, int index, const Seat& seat) {
+TD_DEVICE void SetUp(TaskStorage& task, const Work& work, int index, const Team& team) {
   if (__builtin_expect(work.layout.valid, true)) {
     if (ThreadId() == 0) task.valid_slot = true;
-    return SetUpByLayout(task, work, index, seat);
+    return SetUpByLayout(task, work, index, team);
   }
   AwaitEarlierKernels();
   work.With(index,
-            [&](const Batch& batch, int64_t output) { SetUpByColumns(task, batch, output, seat); });
+            [&](const Batch& batch, int64_t output) { SetUpByColumns(task, batch, output, team); });
 }
 
-// What follows from the parameters, a part for each of three warps. It is there after the next
-// barrier.
-TD_DEVICE void CompleteTask(TaskStorage& task) {
-  if (WarpId() < kWarps - 3 || LaneId() != 0) return;
+// What follows from the parameters, a part for each of the last three warps. It is there after the
+// next barrier.
+TD_DEVICE void CompleteTask(TaskStorage& task, const Team& team) {
+  if (team.warp < kWarps - 3) return;
   const bool probabilities = task.slice.has(Slice::kProbabilities);
-  if (WarpId() == kWarps - 1) {
-    task.plan = MakePlan(task.params, task.slice.vocab, probabilities);
-  } else if (WarpId() == kWarps - 2) {
-    task.first_words = WordsOf(task.params, task.first_sample());
+  if (team.warp == kWarps - 1) {
+    const Plan plan = MakePlan(task.params, task.slice.vocab, probabilities);
+    if (LaneId() == 0) task.plan = plan;
+  } else if (team.warp == kWarps - 2) {
+    const RandomWords words = WordsOf(task.params, task.first_sample());
+    if (LaneId() == 0) task.first_words = words;
   } else {
-    const Reason refusal = RefusalOf(task.valid_row && task.valid_slot, task.params, probabilities);
-    task.refusal = !task.valid_lists && refusal == Reason::kNone ? Reason::kInvalidParams : refusal;
+    Reason refusal = RefusalOf(task.valid_row && task.valid_slot, task.params, probabilities);
+    if (!task.valid_lists && refusal == Reason::kNone) refusal = Reason::kInvalidParams;
+    if (LaneId() == 0) task.refusal = refusal;
+    if (team.rank == 0 && LaneId() == 0) task.results.reasons.Set(0, static_cast<int32_t>(refusal));
   }
 }
 

@@ -2,12 +2,12 @@
 // block.
 //
 // A token passes top-k by the count of the tokens strictly greater, and top-p by their weight. With
-// so few tokens it is quickest to compare each with all the others. Then the first warp filters and
-// draws.
+// so few tokens it is quickest to compare each with all the others. Then a thread takes each token
+// through the filters and the draw.
 #ifndef KERNELS_CUDA_PHASES_SHORT_HEAD_CUH_
 #define KERNELS_CUDA_PHASES_SHORT_HEAD_CUH_
 
-#include "kernels/cuda/phases/cutoff.cuh"
+#include "kernels/contract/sums.h"
 #include "kernels/cuda/phases/race.cuh"
 #include "kernels/cuda/phases/setup.cuh"
 
@@ -38,12 +38,40 @@ struct ShortHeadStorage {
     float score;  // a rough one, in a race
   };
 
-  Entry entries[kShortHead];
-  Standing standings[kShortHead];
-  uint64_t weights_by_id[kShortHead];
+  static constexpr int kPadding = 16;
 
-  TD_DEVICE void Put(int index, const Candidate& token, const Filters& filters) {
-    entries[index] = {token, {Amount::kOne + filters.weigher()(token.value)}};
+  Entry entries[kShortHead + kPadding];
+  Standing standings[kShortHead];
+  Entry reordered[kShortHead];
+
+  TD_DEVICE void Put(int index, const Candidate& token, const Weigher& weigher) {
+    entries[index] = {token, {Amount::kOne + weigher(token.value)}};
+  }
+
+  // For the block. Tokens that count for nothing follow the last, so that a loop needs no
+  // remainder.
+  TD_DEVICE void Pad(int count) {
+    const int i = kThreads - 1 - ThreadId();
+    if (i < kPadding) entries[count + i] = {{-kInfinity, INT32_MAX}};
+  }
+
+  // For a warp: calls visit(entry, standing) for each lane's tokens, and with -inf for a few that
+  // are not there.
+  template <int kAtOnce = 3, typename Visit>
+  TD_DEVICE void ForEach(int count, Visit visit) const {
+#pragma unroll 1
+    for (int first = 0; first < count; first += 32 * kAtOnce) {
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) Take(first + 32 * i + LaneId(), count, visit);
+    }
+  }
+
+  template <typename Visit>
+  TD_DEVICE void Take(int index, int count, Visit visit) const {
+    Entry entry = entries[min(index, count - 1)];
+    const Standing standing = standings[min(index, count - 1)];
+    if (index >= count) entry.token.value = -kInfinity;
+    visit(entry, standing);
   }
 };
 
@@ -54,55 +82,125 @@ struct RowTotal {
   uint64_t margin = 0;
 };
 
-// Its entries are put before a __syncthreads.
+// A token is kept if it is in the band, and those greater stay below the count and the weight.
+struct Cuts {
+  Band band;
+  int count = kShortHead;
+  uint64_t weight = Amount::kOne;
+  uint64_t sure_weight = Amount::kOne;  // less than `weight`, if the total was rough
+
+  TD_DEVICE bool Keep(float value, const Amount& greater) const {
+    return (greater.count() < count) & (greater.weight() < weight) & (value >= band.low) &
+           (value <= band.high);
+  }
+};
+
+// For a whole block. Its entries are put and padded before a __syncthreads.
 class ShortHead {
  public:
-  TD_DEVICE ShortHead(ShortHeadStorage& storage, const TaskStorage& task, const Filters& filters,
-                      int count)
-      : storage_(storage), task_(task), filters_(filters), count_(count) {}
+  TD_DEVICE ShortHead(ShortHeadStorage& storage, const Team& team, const TaskStorage& task,
+                      float max, int count)
+      : storage_(storage), team_(team), task_(task), max_(max), count_(count) {}
 
-  // For the block. The first warp gets the token, or -1 if the total was too rough to tell.
-  TD_DEVICE int32_t Finish(const RowTotal& total) const {
+  TD_DEVICE void Compare() const {
     if (task_.plan.race) {
       Score();
       Measure<false>();
     } else {
       Measure<true>();
     }
-    __syncthreads();  // every token's standing is written before the first warp reads them
-    if (WarpId() != 0) return 0;
-    uint64_t limit = Amount::kOne;
-    if (task_.plan.top_p) limit = task_.plan.TopPLimit(total.given ? total.weight : OwnTotal());
-    return task_.plan.race ? RaceKept(limit, total.margin) : DrawKept(limit);
+    __syncthreads();  // every token's standing is written before it is read
+  }
+
+  // By top-k, top-p and min-p. Only warps that have a token get them.
+  TD_DEVICE Cuts Cut(const RowTotal& total) const {
+    const Plan& plan = task_.plan;
+    if (!HasTokens()) return {};
+    Cuts cuts{{plan.MinPCutoff(max_), max_}, plan.top_k > 0 ? plan.top_k : kShortHead};
+    if (!plan.top_p) return cuts;
+    const uint64_t limit = plan.TopPLimit(total.given ? total.weight : OwnTotal(cuts));
+    cuts.weight = limit + total.margin;
+    cuts.sure_weight = limit - min(limit, total.margin);
+    return cuts;
+  }
+
+  // Writes the token, unless a race is close or the total too rough to tell. It returns which.
+  TD_DEVICE bool Draw(const Cuts& cuts) const {
+    if (!task_.plan.race) return DrawCumulative(cuts), true;
+    // The winner among those that may be kept is the token, if it surely is kept.
+    if (HasTokens()) {
+      Leaders own;
+      storage_.Take(ThreadId(), count_, [&](const Entry& entry, const Standing& standing) {
+        own.Add({0, standing.greater.weight() < cuts.sure_weight ? entry.token.id : -1},
+                cuts.Keep(entry.token.value, standing.greater) ? standing.score : -kInfinity);
+      });
+      team_.block().Contribute(own);
+    }
+    __syncthreads();  // every warp's part is written before the first warp reads them
+    int32_t token = 0;
+    if (team_.warp == 0) {
+      const Leaders leaders = team_.block().Contributed<Leaders>(CeilDiv<unsigned>(count_, 32));
+      token = leaders.Decide(task_.RaceOf(0)) ? leaders.id : -1;
+    }
+    return Write(token);
+  }
+
+  // Likewise by the definition, which only a rough total can defeat.
+  TD_DEVICE bool RaceExactly(const Cuts& cuts) const {
+    return Write(team_.warp == 0 ? ExactWinner(cuts) : 0);
   }
 
  private:
   using Entry = ShortHeadStorage::Entry;
   using Standing = ShortHeadStorage::Standing;
 
+  // The first thread's token, or -1.
+  TD_DEVICE bool Write(int32_t token) const {
+    if (ThreadId() == 0) task_.results.tokens.Set(0, token);
+    return __syncthreads_and(token >= 0);
+  }
+
+  TD_DEVICE int32_t ExactWinner(const Cuts& cuts) const {
+    Winner own;
+    bool doubt = false;
+    storage_.ForEach<1>(count_, [&](const Entry& entry, const Standing& standing) {
+      if (!cuts.Keep(entry.token.value, standing.greater)) return;
+      own.Add(task_.RaceOf(0), entry.token.id, entry.token.value);
+      doubt |= standing.greater.weight() >= cuts.sure_weight;
+    });
+    // Only a row that is rewritten under the kernel can have no runner.
+    return __any_sync(kAllLanes, doubt) ? -1 : max(own.OverWarp().id, 0);
+  }
+
+  TD_DEVICE bool HasTokens() const { return 32 * team_.warp < count_; }
+
   // The last warps have the least to measure.
   TD_DEVICE void Score() const {
-    const int index = kThreads - 1 - ThreadId();
-    if (index >= count_) return;
-    const Race race = task_.RaceOf(0);
-    const Candidate token = storage_.entries[index].token;
-    storage_.standings[index].score = race.RoughScore(race.Estimate(token.id, token.value));
+    const int first = 16 * (kWarps - 1 - team_.warp);
+    if (first >= count_) return;
+    const int index = first + LaneId() / 2;
+    const Candidate token = storage_.entries[min(index, count_ - 1)].token;
+    const float score = RoughScoreInPairs(task_.RaceOf(0), token.id, token.value);
+    if (LaneId() % 2 == 0) storage_.standings[index].score = score;
   }
 
   // Four lanes share a token.
   template <bool kOrderIds>
   TD_DEVICE void Measure() const {
 #pragma unroll 1
-    for (int first = 8 * WarpId(); first < count_; first += 8 * kWarps) {
+    for (int first = 8 * team_.warp; first < count_; first += 8 * kWarps) {
       const int index = first + LaneId() / 4;
       const Candidate own = storage_.entries[min(index, count_ - 1)].token;
       uint64_t greater = 0;
       int id_order = 0;
-#pragma unroll 4
-      for (int i = LaneId() % 4; i < count_; i += 4) {
-        const Entry other = storage_.entries[i];
-        if (other.token.value > own.value) greater += other.own.bits;
-        if (kOrderIds) id_order += other.token.id < own.id;
+#pragma unroll 1
+      for (int others = 0; others < count_; others += ShortHeadStorage::kPadding) {
+#pragma unroll
+        for (int i = 0; i < ShortHeadStorage::kPadding; i += 4) {
+          const Entry other = storage_.entries[others + i + LaneId() % 4];
+          if (other.token.value > own.value) greater += other.own.bits;
+          if (kOrderIds) id_order += other.token.id < own.id;
+        }
       }
 #pragma unroll
       for (int mask = 1; mask < 4; mask *= 2) {
@@ -115,95 +213,45 @@ class ShortHead {
     }
   }
 
-  // The rest is for one warp. This calls visit(entry, standing) for the lane's tokens.
-  template <typename Visit>
-  TD_DEVICE void ForEach(Visit visit) const {
-#pragma unroll 1
-    for (int i = LaneId(); i < count_; i += 32) {
-      const Entry entry = storage_.entries[i];
-      const Standing standing = storage_.standings[i];
-      visit(entry, standing);
-    }
-  }
-
-  TD_DEVICE bool PassesTopK(const Standing& standing) const {
-    return filters_.top_k == 0 || standing.greater.count() < filters_.top_k;
-  }
-
-  TD_DEVICE bool IsKept(const Entry& entry, const Standing& standing, uint64_t limit) const {
-    return PassesTopK(standing) && standing.greater.weight() < limit &&
-           entry.token.value >= filters_.by_min_p;
-  }
-
-  TD_DEVICE uint64_t OwnTotal() const {
-    const float floor = filters_.CountedFrom();
+  TD_DEVICE uint64_t OwnTotal(Cuts cuts) const {
+    if (task_.plan.order != FilterOrder::kMinPFirst) cuts.band.low = kLowest;
     uint64_t total = 0;
-    ForEach([&](const Entry& entry, const Standing& standing) {
-      if (PassesTopK(standing) && entry.token.value >= floor) total += entry.own.weight();
+    storage_.ForEach(count_, [&](const Entry& entry, const Standing& standing) {
+      total += cuts.Keep(entry.token.value, standing.greater) ? entry.own.weight() : 0;
     });
     return WarpSum(total);
   }
 
-  // The winner among those that may be kept is the token, if it surely is.
-  TD_DEVICE int32_t RaceKept(uint64_t limit, uint64_t margin) const {
-    const Race race = task_.RaceOf(0);
-    Leaders own;
-    float least_sure = kInfinity;
-    ForEach([&](const Entry& entry, const Standing& standing) {
-      if (!IsKept(entry, standing, limit + margin)) return;
-      own.Add(entry.token, standing.score);
-      if (standing.greater.weight() + margin < limit)
-        least_sure = fminf(least_sure, entry.token.value);
-    });
-    const Leaders leaders = own.OverWarp();
-    Candidate winner{leaders.value, leaders.id};
-    if (!leaders.Decide(race)) {
-      Winner exact;
-      ForEach([&](const Entry& entry, const Standing& standing) {
-        if (IsKept(entry, standing, limit + margin))
-          exact.Add(race, entry.token.id, entry.token.value);
-      });
-      exact = exact.OverWarp();
-      // Only a row that is rewritten under the kernel can have no runner.
-      winner = {exact.value, max(exact.id, 0)};
-    }
-    return margin == 0 || __any_sync(kAllLanes, least_sure <= winner.value) ? winner.id : -1;
-  }
-
   // The first token, in id order, at which the running weight passes the target.
-  TD_DEVICE int32_t DrawKept(uint64_t limit) const {
-    const Plan& plan = task_.plan;
-    const Weigher weigher{filters_.max, plan.draw_scale, plan.probabilities};
-    const bool reweigh = plan.draw_scale != plan.filter_scale;
-    ForEach([&](const Entry& entry, const Standing& standing) {
-      const uint64_t weight = reweigh ? weigher(entry.token.value) : entry.own.weight();
-      storage_.weights_by_id[standing.id_order] = IsKept(entry, standing, limit) ? weight : 0;
-    });
-    __syncwarp();  // the weights are in id order before they are summed
-    const int each = CeilDiv<unsigned>(count_, 32);
-    const int end = min(each * (LaneId() + 1), count_);
-    uint64_t own = 0;
-#pragma unroll 1
-    for (int i = each * LaneId(); i < end; ++i) own += storage_.weights_by_id[i];
-    uint64_t through = WarpRunningSum(own);
-    const uint64_t target = Portion(task_.first_words.FirstTwo(), FromLane(through, 31));
-    through -= own;
-    uint32_t passed = 0;
-#pragma unroll 1
-    for (int i = each * LaneId(); i < end; ++i)
-      passed += (through += storage_.weights_by_id[i]) <= target;
-    const auto drawn = static_cast<int>(WarpSum(passed));
-    // It stays 0 only in a row that is rewritten under the kernel, which can have no weight at all.
-    int32_t token = 0;
-    ForEach([&](const Entry& entry, const Standing& standing) {
-      if (standing.id_order == drawn) token = entry.token.id;
-    });
-    return WarpMax(token);
+  TD_DEVICE void DrawCumulative(const Cuts& cuts) const {
+    if (ThreadId() < count_) {
+      const Candidate token = storage_.entries[ThreadId()].token;
+      const Standing standing = storage_.standings[ThreadId()];
+      const Weigher weigher{cuts.band.high, task_.plan.draw_scale, task_.plan.probabilities};
+      const uint64_t weight = weigher(token.value);
+      storage_.reordered[standing.id_order] = {
+          token, {cuts.Keep(token.value, standing.greater) ? weight : 0}};
+    }
+    __syncthreads();  // the weights are in id order before they are summed
+    const Entry entry = ThreadId() < count_ ? storage_.reordered[ThreadId()] : Entry{};
+    const uint64_t through = HasTokens() ? WarpRunningSum(entry.own.bits) : 0;
+    if (LaneId() == 31) team_.block().partials[team_.warp].As<uint64_t>() = through;
+    __syncthreads();  // every warp's sum is written before any is read
+    if (!HasTokens()) return;
+    const Prefix warps = PrefixAt(
+        team_.warp, LaneId() < kWarps ? team_.block().partials[LaneId()].As<uint64_t>() : 0);
+    const uint64_t before = warps.before + through - entry.own.bits;
+    // Only a row that is rewritten under the kernel can have no weight at all.
+    if (Portion(task_.first_words.FirstTwo(), warps.total) - before < entry.own.bits ||
+        (warps.total == 0 && ThreadId() == 0)) {
+      task_.results.tokens.Set(0, entry.token.id);
+    }
   }
 
   ShortHeadStorage& storage_;
+  const Team& team_;
   const TaskStorage& task_;
-  const Filters& filters_;
+  const float max_;
   const int count_;
 };
 

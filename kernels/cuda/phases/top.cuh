@@ -57,7 +57,10 @@ struct ThreadPeak {
   TD_DEVICE Peak AsPeak() const { return {max != max ? INT32_MAX : ToKey(max), octet}; }
 };
 
-TD_DEVICE RowTop FindTop(TopStorage& storage, const Team& team, const Reader& reader) {
+// Warps other than the first run `meanwhile` during the exchange.
+template <typename Meanwhile = Nothing>
+TD_DEVICE RowTop FindTop(TopStorage& storage, const Team& team, const Reader& reader,
+                         Meanwhile meanwhile = {}) {
   ThreadPeak own;
   Scan(reader, [&](int index, float max) { own.Add(index, max); });
   storage.maxima[ThreadId()] = own.max;
@@ -77,7 +80,7 @@ TD_DEVICE RowTop FindTop(TopStorage& storage, const Team& team, const Reader& re
     }
     __syncthreads();  // the groups' maxima are written before the exchange publishes them
   }
-  const Peak peak = team.ReduceContributed<Peak>();
+  const Peak peak = team.ReduceContributed<Peak>(meanwhile);
   return {FromKey(peak.key), peak.octet};
 }
 

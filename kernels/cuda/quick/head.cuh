@@ -15,21 +15,22 @@ inline constexpr int kMaxQuickK = kQuickGroups / 2;
 inline constexpr int kMaxPosts = 1024;
 
 struct PostStorage {
-  uint64_t posts[kMaxPosts];     // the first block's has an equal part for each block's candidates
-  int starts[kMaxTeamSize + 1];  // of each block's in the head
-  int found;
+  uint64_t posts[kMaxPosts];  // the first block's has an equal part for each block's candidates
+  int counts[kMaxTeamSize];
+  Key bounds[kWarps];
 };
 
 // Each warp tries a few of the groups' maxima. The best that k groups reach is some 5 places too
 // low.
-TD_DEVICE float BoundOfGroups(Block& block, const GroupMaxima& groups, int k) {
+TD_DEVICE float BoundOfGroups(PostStorage& storage, const Team& team, const GroupMaxima& groups,
+                              int k) {
   constexpr int kTries = 3;
   constexpr int kCountBits = 10;
   Key tried[kTries];
   uint32_t counts = 0;
 #pragma unroll
   for (int i = 0; i < kTries; ++i) {
-    tried[i] = groups.all[WarpId() * (kQuickGroups / kWarps) + 5 * i];
+    tried[i] = groups.all[team.warp * (kQuickGroups / kWarps) + 5 * i];
 #pragma unroll
     for (const Key group : groups.own) {
       if (group >= tried[i]) counts += 1 << kCountBits * i;
@@ -41,59 +42,56 @@ TD_DEVICE float BoundOfGroups(Block& block, const GroupMaxima& groups, int k) {
   for (int i = 0; i < kTries; ++i) {
     if ((counts >> kCountBits * i) % (1 << kCountBits) >= k) best = max(best, tried[i]);
   }
-  if (LaneId() == 0) block.partials[WarpId()].As<Key>() = best;
+  if (LaneId() == 0) storage.bounds[team.warp] = best;
   __syncthreads();  // every warp's best is written before any is read
-  return FromKey(WarpMax(block.partials[LaneId() % kWarps].As<Key>()));
+  return FromKey(WarpMax(storage.bounds[LaneId() % kWarps]));
 }
 
 struct PostedHead {
-  uint64_t total = 0;  // of the threads' `weight`
-  int count = 0;
-  bool complete = true;
-
-  TD_DEVICE bool IsShort() const { return complete && count > 0 && count <= kShortHead; }
+  uint64_t total;  // the row's
+  int posted;
+  bool is_short;
 };
 
-// Posts the tokens from `bound` up. Every block learns how many they are.
-TD_DEVICE PostedHead PostHead(PostStorage& storage, const Team& team, Index& index, float bound,
-                              bool weighs, uint64_t weight) {
+// Posts the tokens from `bound` up, and every block learns how many they are. If it `weighs`, the
+// threads have contributed their parts of the total as Sums.
+template <typename Row>
+TD_DEVICE PostedHead PostHead(PostStorage& storage, const Team& team, const Index<Row>& index,
+                              float bound, bool weighs) {
+  struct Part {
+    uint64_t total = 0;
+    int count = 0;
+  };
   const int room = kMaxPosts >> team.halvings();
-  const bool complete = index.Revisit(
-      bound, [&](int) { return bound; },
-      [&](int first_id, const Octet& octet, uint32_t wanted) {
-        int slot = atomicAdd(&storage.found, __popc(wanted));
-        for (; wanted != 0 && slot < room; wanted &= wanted - 1) {
-          const int at = __ffs(wanted) - 1;
-          team.Post(&storage.posts[team.rank * room + slot++],
-                    std::bit_cast<uint64_t>(Candidate{octet.At(at), first_id + at}));
-        }
+  const int count = index.Collect(
+      bound, [&](int) { return bound; }, room,
+      [&](int place, int id) {
+        team.Post(&storage.posts[team.rank * room + place],
+                  std::bit_cast<uint64_t>(Candidate{index.row.reader().ValueAt(id), id}));
       });
-  if (weighs) team.block().Contribute(Sum{weight});
-  __syncthreads();  // the block's candidates and weights are complete before they are summed up
   return team.Exchange<false>(
-      [&] {
-        return PostedHead{weighs ? team.block().Contributed<Sum>().value : 0,
-                          min(storage.found, room), complete && storage.found <= room};
-      },
-      [&](const PostedHead& each) {
-        const int before = WarpRunningSum(each.count) - each.count;
-        if (LaneId() <= team.size) storage.starts[LaneId()] = before;
-        return PostedHead{weighs ? WarpSum(each.total) : 0, FromLane(before, 31),
-                          __all_sync(kAllLanes, each.complete) != 0};
+      [&] { return Part{weighs ? team.block().Contributed<Sum>().value : 0, count}; },
+      [&](const Part& each) {
+        if (LaneId() < kMaxTeamSize) storage.counts[LaneId()] = each.count;
+        const int posted = WarpSum(min(static_cast<uint32_t>(each.count), room));
+        const bool complete = __all_sync(kAllLanes, each.count <= room);
+        return PostedHead{weighs ? WarpSum(each.total) : 0, posted,
+                          complete && posted > 0 && posted <= kShortHead};
       });
 }
 
 // For the first block. A __syncthreads follows.
 TD_DEVICE void PutPosted(ShortHeadStorage& head, const PostStorage& storage, const Team& team,
-                         const uint64_t* posts, const Filters& filters) {
-  const int peer = WarpId() & (team.size - 1);
-  const int start = storage.starts[peer];
-  const int count = storage.starts[peer + 1] - start;
+                         const uint64_t* posts, const Weigher& weigher) {
+  const int peer = team.warp & (team.size - 1);
+  const int count = storage.counts[peer];
+  const int start = WarpSum(LaneId() < peer ? static_cast<uint32_t>(storage.counts[LaneId()]) : 0U);
   posts += peer * (kMaxPosts >> team.halvings());
 #pragma unroll 1
-  for (int i = 32 * (WarpId() >> team.halvings()) + LaneId(); i < count;
-       i += kThreads >> team.halvings()) {
-    head.Put(start + i, std::bit_cast<Candidate>(posts[i]), filters);
+  for (int first = 32 * (team.warp >> team.halvings()); first < count;
+       first += kThreads >> team.halvings()) {
+    const int i = first + LaneId();
+    if (i < count) head.Put(start + i, std::bit_cast<Candidate>(posts[i]), weigher);
   }
 }
 

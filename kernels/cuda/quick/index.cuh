@@ -1,6 +1,6 @@
 // The quick way's one pass over the row, and the index that it leaves: a ceiling for each strand.
-// Whatever is asked later is about a few great values, and reads only the strands that may hold
-// one.
+// Whatever is asked later is about a few great values, and a thread reads again only those of its
+// strands that may hold one.
 #ifndef KERNELS_CUDA_QUICK_INDEX_CUH_
 #define KERNELS_CUDA_QUICK_INDEX_CUH_
 
@@ -10,15 +10,15 @@
 namespace tokendraw::cuda {
 
 inline constexpr int kMaxCells = kMaxQuickSlice / (8 * kCellOctets);
-inline constexpr int kMaxQueuedStrands = 1024;
+inline constexpr int kMaxSteps = kMaxCells / kStepCells;
+static_assert(kMaxSteps <= 32, "a set of steps is one word");
 inline constexpr int kQuickGroups = 256;
 
 struct IndexStorage {
-  alignas(16) __nv_bfloat16 ceilings[kMaxCells * kCellStrands];  // the maxima, rounded up
+  __nv_bfloat16 ceilings[kMaxSteps][kThreads];  // the maxima, rounded up
   // The team's threads form groups, an equal share in each block. These are their maxima.
   alignas(16) Key groups[kQuickGroups];
-  uint16_t queue[kMaxQueuedStrands];
-  int queued;  // it only grows, which spares a barrier
+  int collected;  // it only grows, which spares a barrier
 
   TD_DEVICE Key& OwnGroup(const Seat& seat) {
     const int each = kQuickGroups >> seat.halvings();
@@ -28,7 +28,7 @@ struct IndexStorage {
   // A __syncthreads follows.
   TD_DEVICE void Clear(const Seat& seat) {
     if (ThreadId() < kQuickGroups >> seat.halvings()) OwnGroup(seat) = INT32_MIN;
-    if (ThreadId() == 0) queued = 0;
+    if (ThreadId() == 0) collected = 0;
   }
 };
 
@@ -43,8 +43,7 @@ struct GroupMaxima {
 #pragma unroll
     for (int i = 0; i < kPerLane / 4; ++i) {
       const int4 four = reinterpret_cast<const int4*>(groups)[32 * i + LaneId()];
-      own[4 * i] = four.x, own[4 * i + 1] = four.y, own[4 * i + 2] = four.z,
-              own[4 * i + 3] = four.w;
+      memcpy(own + 4 * i, &four, sizeof(four));
     }
   }
 
@@ -57,91 +56,109 @@ struct GroupMaxima {
   }
 };
 
-// A thread's own part of it.
+// A thread's own part of the index.
 struct IndexState {
   float edge = -kInfinity;
-  int dequeued = 0;
+  float max = -kInfinity;  // of its strands
+  int collected = 0;       // by the block, in earlier calls
 };
 
-class Index {
- public:
-  TD_DEVICE Index(IndexStorage& storage, IndexState& state, const Reader& reader, const Seat& seat)
-      : storage_(storage), state_(state), reader_(reader), cells_(reader.slice, seat) {}
-
-  TD_DEVICE const Cells& cells() const { return cells_; }
-  TD_DEVICE float edge() const { return state_.edge; }
+// Row is a Strands.
+template <typename Row>
+struct Index {
+  IndexStorage& storage;
+  IndexState& own;
+  const Row& row;
 
   // Adds the thread's values to `total`, if that is wanted. Complete follows.
-  template <typename Row>
-  TD_DEVICE void Build(const Row& row, const Seat& seat, RoughTotal& total) {
-    float own_max = -kInfinity;
-    const auto note = [&](int index, const auto& strand) {
-      const float max = MaxOrNan(strand.MaxOf(0), strand.MaxOf(1));
-      storage_.ceilings[index] = __float2bfloat16_ru(max);
-      own_max = MaxOrNan(own_max, max);
+  TD_DEVICE void Build(const typename Row::Ahead& ahead, const Seat& seat,
+                       RoughTotal& total) const {
+    const auto note = [&](int step, const auto& strand) {
+      const float max = MaxOrNan(row.MaxOf(strand, 0), row.MaxOf(strand, 1));
+      storage.ceilings[step][ThreadId()] = __float2bfloat16_ru(max);
+      own.max = MaxOrNan(own.max, max);
       return max;
     };
-    const auto note_and_weigh = [&](int index, const auto& strand) {
-      total.MakeRoomFor(note(index, strand));
-      total.Add(strand.Half(0));
-      total.Add(strand.Half(1));
-    };
-    const auto read_edge = [&] { state_.edge = row.OwnEdge(); };
-    if (total.wanted()) {
-      row.template Stream<false>(note_and_weigh, read_edge);
+    if (!total.wanted()) {
+      row.Stream(ahead, note);
     } else {
-      row.template Stream<true>(note, read_edge);
+      row.Stream(ahead, [&](int step, const auto& strand) {
+        total.MakeRoomFor(note(step, strand));
+        total.Add(row.Half(strand, 0));
+        total.Add(row.Half(strand, 1));
+      });
+      total.MakeRoomFor(own.edge);
+      total.Add(own.edge);
     }
-    own_max = MaxOrNan(own_max, state_.edge);
-    if (total.wanted() && state_.edge > -kInfinity) {
-      total.MakeRoomFor(state_.edge);
-      total.Add(state_.edge);
-    }
-    atomicMax(&storage_.OwnGroup(seat), own_max != own_max ? INT32_MAX : ToKey(own_max));
+    const float max = MaxOrNan(own.max, own.edge);
+    atomicMax(&storage.OwnGroup(seat), max != max ? INT32_MAX : ToKey(max));
   }
 
-  TD_DEVICE GroupMaxima Complete(const Team& team) const {
-    __syncthreads();  // the ceilings and the block's groups are complete before they are read
-    return GroupMaxima(team.Share(storage_.groups));
+  // `meanwhile` runs while the peers' groups are on their way.
+  template <typename Meanwhile>
+  TD_DEVICE GroupMaxima Complete(const Team& team, Meanwhile meanwhile) const {
+    __syncthreads();  // the block's groups are complete before they are read
+    return GroupMaxima(team.Share(storage.groups, meanwhile));
   }
 
-  // Has the block call visit(first id, octet, a bit for each value wanted) for the values that
-  // reach limit_of(cell), and for the edges from `floor` up. Returns false, with the strands not
-  // read, if they are too many. A barrier must pass between two calls.
-  template <typename LimitOf, typename Visit>
-  TD_DEVICE bool Revisit(float floor, LimitOf limit_of, Visit visit) {
-    if (state_.edge >= floor) visit(EdgeId(reader_.slice), Octet{{state_.edge}}, 1U);
+  // The set of the thread's steps whose strands may reach limit_of(cell), which is from `floor` up.
+  template <typename LimitOf>
+  TD_DEVICE uint32_t StepsFrom(float floor, LimitOf limit_of) const {
+    uint32_t steps = 0;
+    if (own.max < floor) return 0;
+    const auto test = [&](int step) {
+      const float ceiling = storage.ceilings[step][ThreadId()];
+      steps += steps + (ceiling >= limit_of(CellAt(step)));
+    };
+    int step = row.last_step();
 #pragma unroll 1
-    for (int cell = ThreadId(); cell < cells_.count; cell += kThreads) {
-      const uint4 ceilings = reinterpret_cast<const uint4*>(storage_.ceilings)[cell];
-      const float limit = limit_of(cell);
-      if (PackedMax<__nv_bfloat162>(ceilings) < limit) continue;
-      uint32_t wanted = OctetOfBf16(ceilings).From(limit);
-      int slot = atomicAdd(&storage_.queued, __popc(wanted)) - state_.dequeued;
-      for (; wanted != 0 && slot < kMaxQueuedStrands; wanted &= wanted - 1)
-        storage_.queue[slot++] = cell * kCellStrands + __ffs(wanted) - 1;
-    }
-    __syncthreads();  // the queue is complete before it is worked off
-    const int queued = storage_.queued - state_.dequeued;
-    state_.dequeued += queued;
-    if (queued > kMaxQueuedStrands) return false;
+    for (; step >= 3; step -= 4) test(step), test(step - 1), test(step - 2), test(step - 3);
 #pragma unroll 1
-    for (unsigned i = ThreadId(); i < 2 * queued; i += kThreads) {
-      const unsigned strand = storage_.queue[i / 2];
-      const int index = cells_.FirstOctet(strand) + i % 2 * kCellStrands;
-      if (!reader_.slice.Whole(index)) continue;
-      const Octet octet = reader_.Read(index);
-      const uint32_t wanted = octet.From(limit_of(strand / kCellStrands));
-      if (wanted != 0) visit(reader_.slice.FirstId(index), octet, wanted);
+    for (; step >= 0; --step) test(step);
+    return steps;
+  }
+
+  // Calls visit(step, strand) for a set of steps.
+  template <typename Visit>
+  TD_DEVICE void Revisit(uint32_t steps, Visit visit) const {
+    // Only one of them waits for DRAM.
+#pragma unroll 1
+    for (uint32_t later = steps & (steps - 1); later != 0; later &= later - 1) {
+      for (const int half : {0, kCellStrands}) {
+        const int octet = row.OctetAt(__ffs(later) - 1) + half;
+        if (row.reader().slice.Whole(octet)) Prefetch(row.reader().slice.Address(octet));
+      }
     }
-    return true;
+#pragma unroll 1
+    for (; steps != 0; steps &= steps - 1) visit(__ffs(steps) - 1, row.Fetch(__ffs(steps) - 1));
+  }
+
+  // Calls put(place, id) for the tokens that reach limit_of(cell) and the edges from `floor` up,
+  // while there is room. Returns the block's count, which is past `room` if any were left out. A
+  // barrier must pass between two calls.
+  template <typename LimitOf, typename Put>
+  TD_DEVICE int Collect(float floor, LimitOf limit_of, int room, Put put) const {
+    const Slice& slice = row.reader().slice;
+    const auto take_places = [&](int count) {
+      return atomicAdd(&storage.collected, count) - own.collected;
+    };
+    if (__builtin_expect(own.edge >= floor, false)) {
+      if (const int place = take_places(1); place < room) put(place, EdgeId(slice));
+    }
+    Revisit(StepsFrom(floor, limit_of), [&](int step, const auto& strand) {
+      uint32_t tokens = row.TokensFrom(strand, limit_of(CellAt(step)));
+#pragma unroll 1
+      for (int place = take_places(__popc(tokens)); tokens != 0 && place < room; ++place)
+        put(place, slice.FirstId(strand.octet) + TakeToken(tokens));
+    });
+    __syncthreads();  // the tokens are complete before they are counted
+    const int count = storage.collected - own.collected;
+    own.collected += count;
+    return count;
   }
 
  private:
-  IndexStorage& storage_;
-  IndexState& state_;
-  const Reader reader_;
-  const Cells cells_;
+  TD_DEVICE static int CellAt(int step) { return step * kStepCells + threadIdx.x / kCellStrands; }
 };
 
 }  // namespace tokendraw::cuda

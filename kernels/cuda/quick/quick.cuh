@@ -9,6 +9,7 @@
 #define KERNELS_CUDA_QUICK_QUICK_CUH_
 
 #include "kernels/cuda/quick/head.cuh"
+#include "kernels/cuda/quick/head_survivors.cuh"
 #include "kernels/cuda/quick/race_first.cuh"
 
 namespace tokendraw::cuda {
@@ -24,103 +25,103 @@ struct QuickStorage {
   };
 };
 
-// It follows from the parameters alone, since the scan should not wait for the plan.
+// It follows from the parameters alone, since the scan should not wait for the plan. A taken branch
+// costs as much as ten instructions, hence & and | here and there.
 struct Route {
   bool quick;
   bool by_head;
-  float weight_scale;  // 0 unless top-p needs the row's total
+  bool weighs;  // top-p needs the row's total
 
   TD_DEVICE Route(const TaskStorage& task, const Seat& seat) {
     const Params& params = task.params;
     const bool race = params.draw == Draw::kRace;
-    by_head = params.top_k > 0 && params.top_k < task.slice.vocab;
-    const bool weighs =
-        params.top_p < 1 && (!by_head || params.filter_order == FilterOrder::kJoint);
-    const auto temperature = static_cast<float>(params.temperature);
-    weight_scale = 0;
-    quick = (race || (by_head && !weighs)) && (!by_head || params.top_k <= kMaxQuickK) &&
-            temperature > 0x1p-40F && temperature < 0x1p40F && task.TokensOnly() &&
-            !task.slice.has(Slice::kProbabilities) && (kLean || !IsChained(params)) &&
-            Cells(task.slice, seat).count <= kMaxCells;
-    if (!weighs) return;
-    const bool last = params.filter_order == FilterOrder::kTemperatureLast;
-    weight_scale = __fdividef(1 / kLn2, last ? 1 : temperature);
+    by_head = static_cast<uint64_t>(params.top_k - 1) < task.slice.vocab - 1U;
+    weighs = (params.top_p < 1) & (!by_head | (params.filter_order == FilterOrder::kJoint));
+    const bool head_suits = (params.top_k <= kMaxQuickK) & (race | !weighs);
     // A small top-p would take many rounds, and after min-p the total is not the row's.
-    quick &= by_head || (params.top_p >= 0.5 &&
-                         !(params.min_p > 0 && params.filter_order == FilterOrder::kMinPFirst));
+    const bool after_min_p = (params.min_p > 0) & (params.filter_order == FilterOrder::kMinPFirst);
+    const bool race_suits = race & (params.top_p >= 0.5) & !(weighs & after_min_p);
+    quick = (by_head ? head_suits : race_suits) & (params.temperature > 0x1p-40) &
+            (params.temperature < 0x1p40) & (Cells(task.slice, seat).count <= kMaxCells) &
+            (kLean || (task.TokensOnly() && !task.slice.has(Slice::kProbabilities) &&
+                       (!IsChained(params) || (by_head && ChainStaysInHead(params)))));
   }
 };
 
-TD_DEVICE void WriteToken(const TaskStorage& task, int32_t token) {
-  task.results.tokens.Set(0, token);
-  task.results.reasons.Set(0, static_cast<int32_t>(Reason::kNone));
+// For the whole block.
+TD_DEVICE Band RunChainInHead(ShortHeadStorage& storage, const Team& team, const TaskStorage& task,
+                              float max, int count) {
+  if (team.warp == 0) {
+    HeadSurvivors survivors(storage, max, count);
+    const Band band = Chain(survivors, task.params, task.plan, max).Run();
+    if (LaneId() == 0) team.block().broadcast.As<Band>() = band;
+  }
+  __syncthreads();  // the band is written before it is read
+  return team.block().broadcast.As<Band>();
 }
 
 // For the first block, once the head is posted.
-template <typename Ways>
+template <typename Apart>
 TD_DEVICE void FinishPosted(QuickStorage& storage, const Team& team, const TaskStorage& task,
-                            const PostedHead& head, float max, bool weighed, const Ways& ways) {
-  const uint64_t* posts = team.Posted(storage.posts.posts, head.count);
-  if (!head.IsShort()) return ways.GiveUp(team);
-  const Filters filters{task.plan, max};
-  PutPosted(storage.short_head, storage.posts, team, posts, filters);
+                            const PostedHead& head, float max, bool weighed) {
+  const uint64_t* posts = team.Posted(storage.posts.posts, head.posted);
+  if (!head.is_short) return Apart::StartAgain(team);
+  PutPosted(storage.short_head, storage.posts, team, posts, {max, task.plan.filter_scale, false});
+  storage.short_head.Pad(head.posted);
   __syncthreads();  // the head is complete before its tokens are compared
-  const int32_t token = ShortHead(storage.short_head, task, filters, head.count)
-                            .Finish({weighed, head.total, MarginOf(head.total)});
-  if (ThreadId() == 0 && token >= 0) WriteToken(task, token);
-  // Its peers have left by now.
-  if (weighed && __syncthreads_or(token < 0)) ways.GiveUp({0, 1});
+  const ShortHead short_head(storage.short_head, team, task, max, head.posted);
+  short_head.Compare();
+  if (!kLean && task.plan.chained) return Apart::FinishChain(max, head.posted);
+  const Cuts cuts = short_head.Cut({weighed, head.total, MarginOf(head.total)});
+  if (!short_head.Draw(cuts)) Apart::RaceHeadExactly(max, head.posted, cuts);
 }
 
-// The rounds after the first.
-template <typename Ways>
-TD_DEVICE void RaceOn(QuickStorage& storage, const Team& team, const TaskStorage& task,
-                      RaceState state, const Ways& ways) {
-  constexpr int kRounds = 12;
-  int32_t token = kRaceAgain;
-#pragma unroll 1
-  for (int round = 0; round < kRounds && token == kRaceAgain; ++round)
-    token = RaceRound<kHot, true>(storage.race, storage.index, team, task, state).Run();
-  if (token < 0) return ways.GiveUp(team);
-  if (team.Leads()) WriteToken(task, token);
+// Takes what a race gave.
+template <typename Apart>
+TD_DEVICE void EndRace(const Team& team, const TaskStorage& task, int32_t token) {
+  if (token < 0) return Apart::StartAgain(team);
+  if (team.Leads()) task.results.tokens.Set(0, token);
 }
 
-// `ways` has the two long ways out, compiled apart: RaceOn(seat, state) and GiveUp(seat).
-template <bool kIsHot, typename Ways>
-TD_DEVICE void SampleQuickly(QuickStorage& storage, const Team& team, const TaskStorage& task,
-                             const Route& route, const Ways& ways) {
-  IndexState own;
-  Index index(storage.index, own, task.reader(), team);
-  Race::Group earliest{0, -1};
-  if (!route.by_head) earliest = EstimateCells(storage.race, index.cells(), task);
-  if (route.by_head && ThreadId() == 0) storage.posts.found = 0;
-  RoughTotal total(route.weight_scale);
-  Pace leader{-kInfinity, earliest.log_first};
-  WithStrands<kIsHot>(task.reader(), team, [&](const auto& row) {
-    index.Build(row, team, total);
-    if (earliest.leader >= 0) leader.value = row.reader().ValueAt(earliest.leader);
-  });
-  const GroupMaxima groups = index.Complete(team);
+// Apart has the long ways out, compiled apart.
+template <typename Row, typename Apart>
+TD_DEVICE void SampleQuickly(QuickStorage& storage, const Team& team, TaskStorage& task) {
+  const Row row(task.reader(), team);
+  const auto ahead = row.Start();
+  IndexState own{row.OwnEdge(team)};
+  const Route route(task, team);
+  if (!route.quick) return Apart::StartAgain(team);
+  const Race::Group earliest =
+      route.by_head ? Race::Group{0, -1} : EstimateCells(storage.race, row, team, task);
+  RoughTotal total(route.weighs, task.params);
+  const Index<Row> index{storage.index, own, row};
+  index.Build(ahead, team, total);
+  const Pace leader{earliest.leader >= 0 ? row.reader().ValueAt(earliest.leader) : -kInfinity,
+                    earliest.log_first};
+  const GroupMaxima groups = index.Complete(team, [&] { CompleteTask(task, team); });
   const float max = groups.Max();
-  if (task.refusal != Reason::kNone || !(fabsf(max) < 0x1p64F && total.Serves(max)))
-    return ways.GiveUp(team);
-  if (total.wanted()) total.MakeRoomFor(max);
+  if (!total.Serves(max)) return Apart::StartAgain(team);
+  if (route.weighs) total.MakeRoomFor(max);
 
   if (!route.by_head) {
-    RaceState state{own, total, leader, max, task.plan.MinPCutoff(max)};
+    RaceState state{own, total, leader, max, kLowest};
+    if (task.params.min_p > 0) {
+      __syncthreads();  // the plan is written before it is read
+      state.cutoff = task.plan.MinPCutoff(max);
+    }
+    if (route.weighs) return Apart::template RaceInRounds<Row>(team, state);
     const int32_t token =
-        RaceRound<kIsHot, false>(storage.race, storage.index, team, task, state).Run();
-    if (token == kRaceAgain) return ways.RaceOn(team, state);
-    if (token == kCannotRace) return ways.GiveUp(team);
-    if (team.Leads()) WriteToken(task, token);
-    return;
+        RaceFirst<Row, false>(storage.race, storage.index, team, task, state).RunOnce();
+    if (token == kNearTie) return Apart::template RaceInRounds<Strands<>>(team, state);
+    return EndRace<Apart>(team, task, token);
   }
-  const Filters filters{task.plan, max};
-  const float bound = fmaxf(BoundOfGroups(team.block(), groups, filters.top_k), filters.Floor());
-  const PostedHead head = PostHead(storage.posts, team, index, bound, total.wanted(),
-                                   total.wanted() ? total.InUnits(total.sum(), max) : 0);
-  if (team.rank == 0) return FinishPosted(storage, team, task, head, max, total.wanted(), ways);
-  if (!head.IsShort()) ways.GiveUp(team);
+  if (route.weighs) team.block().Contribute(Sum{total.InUnits(total.sum(), max)});
+  const float bound =
+      BoundOfGroups(storage.posts, team, groups, static_cast<int>(task.params.top_k));
+  if (task.refusal != Reason::kNone) return Apart::StartAgain(team);
+  const PostedHead head = PostHead(storage.posts, team, index, bound, route.weighs);
+  if (team.rank == 0) return FinishPosted<Apart>(storage, team, task, head, max, route.weighs);
+  if (!head.is_short) Apart::StartAgain(team);
 }
 
 }  // namespace tokendraw::cuda

@@ -22,29 +22,32 @@ static_assert(8 * kCellOctets == kRaceGroup, "a cell holds a group");
 struct RaceFirstStorage {
   __half log_firsts[kMaxCells];  // rounded down
   int32_t contenders[kMaxContenders];
-  int entered;  // it only grows, which spares a barrier
 };
 
-// Returns the thread's earliest leader, or -1 for one that is not worth reading.
-TD_DEVICE Race::Group EstimateCells(RaceFirstStorage& storage, const Cells& cells,
+// Returns the thread's earliest leader, or -1 for one that is not worth reading. A skewed row's
+// cell also holds the end of the group before, so there two lanes share it.
+template <typename Row>
+TD_DEVICE Race::Group EstimateCells(RaceFirstStorage& storage, const Row& row, const Team& team,
                                     const TaskStorage& task) {
+  const Slice& slice = row.reader().slice;
+  const int skewed = slice.skew != 0;
+  const int groups = row.cells().count << skewed;
   Race::Group earliest{kInfinity, -1};
-  if (ThreadId() >= cells.count) return earliest;
-  if (ThreadId() == 0) storage.entered = 0;
+  if (32 * team.warp >= groups) return earliest;
   const Race race(WordsOf(task.params, 0), task.params.temperature, false);
 #pragma unroll 1
-  for (int cell = ThreadId(); cell < cells.count; cell += kThreads) {
-    const Race::Group group = race.Estimate(cells.InRow(cell));
-    if (group.log_first < earliest.log_first) earliest = group;
-    float log_first = group.log_first;
-    // In a skewed row a cell also holds the end of the group before.
-    if (task.slice.skew != 0)
-      log_first = fminf(log_first, race.Estimate(cells.InRow(cell) - 1).log_first);
-    storage.log_firsts[cell] = __float2half_rd(log_first);
+  for (int first = 32 * team.warp; first < groups; first += kThreads) {
+    const int i = first + LaneId();
+    const int before = i & skewed;
+    const Race::Group group = race.Estimate(row.cells().InRow(i >> skewed) - before);
+    const float other = __shfl_xor_sync(kAllLanes, group.log_first, skewed);
+    if (before) continue;
+    if (group.log_first < earliest.log_first && group.leader < slice.vocab) earliest = group;
+    storage.log_firsts[i >> skewed] = __float2half_rd(fminf(group.log_first, other));
   }
   // Of a long slice, the earliest 128 or so set as good a pace as all, unless min-p drops them.
-  const bool worth = task.params.min_p > 0 || earliest.log_first < -__logf(cells.count);
-  if (!worth || earliest.leader >= task.slice.vocab) earliest.leader = -1;
+  if ((task.params.min_p == 0) & (earliest.log_first > -__logf(row.cells().count)))
+    earliest.leader = -1;
   return earliest;
 }
 
@@ -68,37 +71,44 @@ struct RaceState {
   Pace leader;
   float max;
   float cutoff;
-  int raced = 0;
 };
 
-// What a round gives in place of a token.
-inline constexpr int32_t kRaceAgain = -1;
+// What a race gives in place of a token.
+inline constexpr int32_t kNearTie = -1;  // if it is not `kThorough`
 inline constexpr int32_t kCannotRace = -2;
 
-// A round that is not `kThorough` leaves a near tie to the next.
-template <bool kIsHot, bool kThorough>
-class RaceRound {
+template <typename Row, bool kThorough>
+class RaceFirst {
  public:
-  TD_DEVICE RaceRound(RaceFirstStorage& storage, IndexStorage& index, const Team& team,
+  TD_DEVICE RaceFirst(RaceFirstStorage& storage, IndexStorage& index, const Team& team,
                       const TaskStorage& task, RaceState& state)
-      : storage_(storage),
-        team_(team),
-        task_(task),
-        state_(state),
-        index_(index, state.index, task.reader(), team) {}
+      : storage_(storage), index_(index), team_(team), task_(task), state_(state) {}
 
-  // It gives the token with a chance of at least top-p, and otherwise raises the cutoff.
-  TD_DEVICE int32_t Run() {
-    const Candidate winner = WinnerFrom(state_.cutoff, state_.leader, state_.max);
-    if (winner.id < 0 || !state_.total.wanted() || winner.value == state_.max) return winner.id;
-    state_.cutoff = FromKey(ToKey(winner.value) + 1);
-    const Masses masses = WeighFrom(state_.cutoff, state_.total, state_.max);
-    const uint64_t limit = task_.plan.TopPLimit(masses.total);
-    if (masses.part + MarginOf(masses.total) < limit) return winner.id;
-    return masses.part > limit + MarginOf(masses.total) ? kRaceAgain : kCannotRace;
+  // Without top-p.
+  TD_DEVICE int32_t RunOnce() { return FindWinner().id; }
+
+  // Each round raises the cutoff, and is the last with a chance of at least top-p.
+  TD_DEVICE int32_t RunRounds() {
+    constexpr int kRounds = 12;
+#pragma unroll 1
+    for (int round = 0; round < kRounds; ++round) {
+      const Candidate winner = FindWinner();
+      if (winner.id < 0 || !state_.total.wanted() || winner.value == state_.max) return winner.id;
+      state_.cutoff = FromKey(ToKey(winner.value) + 1);
+      const Verdict verdict = JudgeWeightFromCutoff();
+      if (verdict == Verdict::kInside) return winner.id;
+      if (verdict == Verdict::kUnsure) break;
+    }
+    return kCannotRace;
   }
 
  private:
+  enum class Verdict { kInside, kOutside, kUnsure };
+
+  // The leaders set a good pace in a flat row, and the maximum does in a peaked one. That nearly
+  // always arrives before time 12, which is taken on trust and checked by the winner's score.
+  TD_DEVICE float TrustedPace() const { return race().RoughScore({0, 2.485F}); }
+
   struct Highest {
     Key key = INT32_MIN;
 
@@ -112,76 +122,104 @@ class RaceRound {
     TD_DEVICE Masses OverWarp() const { return {WarpSum(part), WarpSum(total)}; }
   };
 
-  TD_DEVICE Candidate WinnerFrom(float cutoff, const Pace& leader, float max) {
-    const Race race = task_.RaceOf(0);
-    // The leaders set a good pace in a flat row, and the maximum does in a peaked one. That nearly
-    // always arrives before time 12, which is taken on trust here and checked below.
-    const float trusted = race.RoughScore({0, 2.485F});
-    const float own_pace =
-        leader.value >= cutoff ? race.RoughScore({leader.value - max, leader.log_time}) : trusted;
-    team_.block().Contribute(Highest{ToKey(fmaxf(own_pace, trusted))});
+  // It reads the task anew, so that no register holds it meanwhile.
+  TD_DEVICE Race race() const { return {task_.first_words, task_.params.temperature, false}; }
+
+  TD_DEVICE float SetPace() const {
+    const Pace& leader = state_.leader;
+    const float own = race().RoughScore({leader.value - state_.max, leader.log_time});
+    const float trusted = TrustedPace();
+    team_.block().Contribute(
+        Highest{ToKey(leader.value >= state_.cutoff ? fmaxf(own, trusted) : trusted)});
     __syncthreads();  // the warps' paces are written before they are read
-    const float pace = FromKey(team_.block().template Contributed<Highest>().key);
-
-    const bool complete = index_.Revisit(
-        cutoff,
-        [&](int cell) {
-          return fmaxf(cutoff, __fadd_ru(max, race.RoughLimit(pace, storage_.log_firsts[cell])));
-        },
-        [&](int first_id, const Octet&, uint32_t wanted) {
-          int slot = atomicAdd(&storage_.entered, __popc(wanted)) - state_.raced;
-          for (; wanted != 0 && slot < kMaxContenders; wanted &= wanted - 1)
-            storage_.contenders[slot++] = first_id + __ffs(wanted) - 1;
-        });
-    __syncthreads();  // the contenders are complete before they are scored
-    const int contenders = storage_.entered - state_.raced;
-    state_.raced += contenders;
-
-    Leaders own;
-    if (!complete || contenders > kMaxContenders) own = Leaders::Undecided();
-#pragma unroll 1
-    for (int i = ThreadId(); i < min(contenders, kMaxContenders); i += kThreads) {
-      const int32_t id = storage_.contenders[i];
-      const float value = task_.reader().ValueAt(id);
-      own.Add({value, id}, race.RoughScore(race.Estimate(id, value - max)));
-    }
-    const int warps = min(CeilDiv<unsigned>(contenders, 32) + 1, unsigned{kWarps});
-    if (WarpId() < warps) team_.block().Contribute(own);
-    __syncthreads();  // every warp's part is written before the first warp reads them
-    const Leaders leaders =
-        team_.Exchange<false>([&] { return team_.block().template Contributed<Leaders>(warps); },
-                              [](const Leaders& each) { return each.OverWarp(); });
-    if (!(FromKey(leaders.best) >= trusted)) return {0, kCannotRace};
-    if (leaders.Decide(race)) return {leaders.value, leaders.id};
-    if (!kThorough) return {0, kRaceAgain};
-    return RaceContendersExactly(storage_, team_, task_, contenders);
+    return FromKey(team_.block().template Contributed<Highest>().key);
   }
 
-  TD_DEVICE Masses WeighFrom(float floor, const RoughTotal& total, float max) {
-    float part = 0;
-    const auto add = [&](const Octet& octet) {
-      part += octet.Sum([&](int, float value) { return value >= floor ? total.Weight(value) : 0; });
+  TD_DEVICE int CollectContenders(float pace) const {
+    const Row row(task_.reader(), team_);
+    const auto limit_of = [&, race = race()](int cell) {
+      const float limit = race.RoughLimit(pace, storage_.log_firsts[cell]);
+      return fmaxf(state_.cutoff, __fadd_ru(state_.max, limit));
     };
-    const bool few = index_.Revisit(
-        kInfinity, [&](int) { return floor; },
-        [&](int, const Octet& octet, uint32_t) { add(octet); });
-    if (!few) {
-      WithStrands<kIsHot>(task_.reader(), team_, [&](const auto& row) {
-        row.template Stream<false>(
-            [&](int, const auto& strand) { add(strand.Half(0)), add(strand.Half(1)); });
-      });
+    return Index<Row>{index_, state_.index, row}.Collect(
+        state_.cutoff, limit_of, kMaxContenders,
+        [&](int place, int id) { storage_.contenders[place] = id; });
+  }
+
+  // For the warps that have some of them.
+  TD_DEVICE Leaders Score(int contenders) const {
+    if (contenders > kMaxContenders) return Leaders::Undecided();
+    const Row row(task_.reader(), team_);
+    Leaders own;
+#pragma unroll 1
+    for (int first = 16 * team_.warp; first < contenders; first += 16 * kWarps) {
+      const int place = first + LaneId() / 2;
+      const int32_t id = storage_.contenders[min(place, contenders - 1)];
+      const float value = row.reader().ValueAt(id);
+      const float score = RoughScoreInPairs(race(), id, value - state_.max);
+      own.Add({value, id}, (LaneId() % 2 == 0) & (place < contenders) ? score : -kInfinity);
     }
-    if (index_.edge() >= floor) part += total.Weight(index_.edge());
-    team_.block().Contribute(Masses{total.InUnits(part, max), total.InUnits(total.sum(), max)});
+    return own;
+  }
+
+  TD_DEVICE Candidate FindWinner() const {
+    const float pace = SetPace();
+    if (task_.refusal != Reason::kNone) return {0, kCannotRace};
+    const int contenders = CollectContenders(pace);
+    const int warps = min(CeilDiv<unsigned>(contenders, 16), unsigned{kWarps});
+    if (team_.warp < warps) team_.block().Contribute(Score(contenders));
     __syncthreads();  // every warp's part is written before the first warp reads them
-    return team_.ReduceContributed<Masses, false>();
+    const Candidate winner =
+        team_.Exchange<false>([&] { return team_.block().template Contributed<Leaders>(warps); },
+                              [&](const Leaders& each) {
+                                const Leaders all = each.OverWarp();
+                                const bool sound = FromKey(all.best) >= TrustedPace();
+                                return Candidate{all.value, !sound               ? kCannotRace
+                                                            : all.Decide(race()) ? all.id
+                                                                                 : kNearTie};
+                              });
+    if (kThorough && winner.id == kNearTie)
+      return RaceContendersExactly(storage_, team_, task_, contenders);
+    return winner;
+  }
+
+  // Whether the values from the cutoff up leave room in the nucleus.
+  TD_DEVICE Verdict JudgeWeightFromCutoff() const {
+    const Row row(task_.reader(), team_);
+    const Index<Row> index{index_, state_.index, row};
+    const RoughTotal& total = state_.total;
+    const auto weight_of = [&](int, float value) {
+      return total.Weight(value >= state_.cutoff ? value : -kInfinity);
+    };
+    float part = weight_of(0, state_.index.edge);
+    const auto add = [&](int, const auto& strand) {
+      part += row.Half(strand, 0).Sum(weight_of) + row.Half(strand, 1).Sum(weight_of);
+    };
+    const uint32_t steps = index.StepsFrom(state_.cutoff, [&](int) { return state_.cutoff; });
+    if (__any_sync(kAllLanes, __popc(steps) > 4)) {
+      row.Stream(row.Start(), add);
+    } else {
+      index.Revisit(steps, add);
+    }
+    team_.block().Contribute(
+        Masses{total.InUnits(part, state_.max), total.InUnits(total.sum(), state_.max)});
+    __syncthreads();  // every warp's part is written before the first warp reads them
+    return team_.Exchange<false>([&] { return team_.block().template Contributed<Masses>(); },
+                                 [&](const Masses& each) {
+                                   const Masses all = each.OverWarp();
+                                   const uint64_t limit = task_.plan.TopPLimit(all.total);
+                                   const uint64_t margin = MarginOf(all.total);
+                                   return all.part + margin < limit   ? Verdict::kInside
+                                          : all.part > limit + margin ? Verdict::kOutside
+                                                                      : Verdict::kUnsure;
+                                 });
   }
 
   RaceFirstStorage& storage_;
+  IndexStorage& index_;
   const Team& team_;
   const TaskStorage& task_;
   RaceState& state_;
-  Index index_;
 };
 
 }  // namespace tokendraw::cuda

@@ -21,11 +21,18 @@ TD_DEVICE uint64_t MarginOf(uint64_t rough_total) { return rough_total >> 15; }
 // loses nothing.
 class RoughTotal {
  public:
-  // A scale of 0 means that no total is wanted.
-  TD_DEVICE explicit RoughTotal(float scale) : scale_(scale) {}
+  TD_DEVICE RoughTotal(bool wanted, const Params& params) {
+    const bool last = params.filter_order == FilterOrder::kTemperatureLast;
+    const float temperature = last ? 1 : static_cast<float>(params.temperature);
+    scale_ = wanted ? __fdividef(1 / kLn2, temperature) : 0;
+  }
 
   TD_DEVICE bool wanted() const { return scale_ != 0; }
-  TD_DEVICE bool Serves(float max) const { return fabsf(max * scale_) < kMostShift / 2; }
+
+  // Not if the maximum is infinite, NaN, or so large that differences from it could overflow.
+  TD_DEVICE bool Serves(float max) const {
+    return (fabsf(max) < 0x1p64F) & (fabsf(max * scale_) < kMostShift / 2);
+  }
 
   TD_DEVICE void MakeRoomFor(float value) {
     const float shift = fminf(shift_, -ceilf(value * scale_));

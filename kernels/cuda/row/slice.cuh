@@ -14,12 +14,6 @@
 
 namespace tokendraw::cuda {
 
-#ifdef TD_LEAN_KERNEL
-inline constexpr bool kLean = true;
-#else
-inline constexpr bool kLean = false;
-#endif
-
 // What a warp reads at once. Slices are whole tiles, so that its lanes stay together.
 inline constexpr int kTileOctets = 32;
 

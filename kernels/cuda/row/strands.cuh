@@ -13,6 +13,7 @@ namespace tokendraw::cuda {
 
 inline constexpr int kCellStrands = 8;
 inline constexpr int kCellOctets = 2 * kCellStrands;
+inline constexpr int kStepCells = kThreads / kCellStrands;
 
 // Which cells a block takes.
 struct Cells {
@@ -40,30 +41,32 @@ TD_DEVICE int EdgeId(const Slice& slice) {
   return LaneId() < slice.FirstId(slice.whole_begin) ? LaneId() : LaneId() + 8 * slice.whole_count;
 }
 
-// Without a Packed type, it serves any dtype and applies the controls.
+// A set of a strand's tokens has bit i for token 2i, and bit 16 + i for token 2i + 1, as a packed
+// comparison leaves them. This takes one out, and gives its id less that of the strand's first.
+TD_DEVICE int TakeToken(uint32_t& tokens) {
+  const int bit = 31 - __clz(tokens);
+  tokens ^= 1U << bit;
+  return bit % 4U * 2 + bit / 16U + (bit & 4) * 2 * kCellStrands;
+}
+
+// Without a Packed type, it serves any dtype and applies the controls. A thread has one strand at
+// each of its steps.
 template <typename Packed = void>
 class Strands {
  public:
   static constexpr bool kPlain = !std::is_void_v<Packed>;
+  static constexpr bool kPairs = kPlain && !std::is_same_v<Packed, float>;
 
   // As loaded. `octet` is the index of the first.
   struct Strand {
-    const Strands& strands;
     int octet;
-    const Stored (&stored)[2];
+    Stored stored[2];
+  };
 
-    TD_DEVICE Octet Half(int half) const {
-      return strands.Finish(octet + half * kCellStrands, stored[half]);
-    }
-
-    // NaN if the octet holds one.
-    TD_DEVICE float MaxOf(int half) const {
-      if constexpr (kPlain) {
-        return StoredMax<Packed>(stored[half]);
-      } else {
-        return MaxOrNan(Half(half));
-      }
-    }
+  // The strands that are on their way. More would cost the other phases their registers.
+  struct Ahead {
+    static constexpr int kCount = kPairs ? 2 : 1;
+    Strand strands[kCount];
   };
 
   TD_DEVICE Strands(const Reader& reader, const Seat& seat)
@@ -72,83 +75,108 @@ class Strands {
   }
 
   TD_DEVICE Reader reader() const { return {slice_, adjustments_}; }
-
-  // For most threads, -inf.
-  TD_DEVICE float OwnEdge() const {
-    if (cells_.rank != 0 || WarpId() != kEdgeWarp || EdgeId(slice_) >= slice_.vocab)
-      return -kInfinity;
-    return reader().ValueAt(EdgeId(slice_));
+  TD_DEVICE const Cells& cells() const { return cells_; }
+  TD_DEVICE int last_step() const { return (cells_.count - 1) / unsigned{kStepCells}; }
+  TD_DEVICE int OctetAt(int step) const {
+    return cells_.FirstOctet(ThreadId()) + step * kStepCells * kCellOctets * cells_.size;
   }
 
-  // Calls visit(index, Strand) for each of the thread's strands, from the last. `meanwhile` runs
-  // while the first are on their way, and has few registers. A light visitor leaves more for loads.
-  template <bool kLight, typename Visit, typename Meanwhile = Nothing>
-  TD_DEVICE void Stream(Visit visit, Meanwhile meanwhile = {}) const {
-    constexpr int kAhead = !kPlain ? 1 : std::is_same_v<Packed, float> ? 2 : kLight ? 4 : 3;
-    const int stride = kThreads / kCellStrands * kCellOctets * cells_.size;
-    int step = (cells_.count - 1) / unsigned{kThreads / kCellStrands};
-    int octet = cells_.FirstOctet(ThreadId()) + step * stride;
-    Stored ring[kAhead][2];
-    const auto fetch = [&](int slot, int first) {
-      ring[slot][0] = Fetch(first);
-      ring[slot][1] = Fetch(first + kCellStrands);
-    };
-#pragma unroll
-    for (int slot = 0; slot < kAhead; ++slot) {
-      if (slot > step) break;
-      fetch(slot, octet - slot * stride);
+  TD_DEVICE Strand Fetch(int step) const {
+    const int octet = OctetAt(step);
+    const uint4* address = slice_.Address(octet);
+    const int second = slice_.dtype == Dtype::kF32 ? 2 * kCellStrands : kCellStrands;
+    return {octet,
+            {FetchWhole(octet, address), FetchWhole(octet + kCellStrands, address + second)}};
+  }
+
+  TD_DEVICE Octet Half(const Strand& strand, int half) const {
+    const int index = strand.octet + half * kCellStrands;
+    Octet octet = slice_.Widen(strand.stored[half]);
+    if (!kPlain && slice_.Whole(index)) reader().Adjust(slice_.FirstId(index), octet);
+    return octet;
+  }
+
+  // NaN if the octet holds one.
+  TD_DEVICE float MaxOf(const Strand& strand, int half) const {
+    if constexpr (kPlain) {
+      return StoredMax<Packed>(strand.stored[half]);
+    } else {
+      return MaxOrNan(Half(strand, half));
     }
-    meanwhile();
-#pragma unroll 1
-    while (true) {
+  }
+
+  // The set of its tokens from `limit` up, which is above -inf.
+  TD_DEVICE uint32_t TokensFrom(const Strand& strand, float limit) const {
+    uint32_t tokens = 0;
 #pragma unroll
-      for (int slot = 0; slot < kAhead; ++slot, --step, octet -= stride) {
-        visit(step * kThreads + ThreadId(), Strand{*this, octet, ring[slot]});
+    for (int half = 0; half < 2; ++half) {
+      if constexpr (kPairs) {
+        const auto* pairs = reinterpret_cast<const Packed*>(&strand.stored[half].low);
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          tokens |= __hge2_mask(pairs[i], RoundedUp(limit)) & 0x10001U << (4 * half + i);
+      } else {
+        tokens |= Half(strand, half).Sum([&](int i, float value) {
+          return value >= limit ? 1U << (i % 2 * 16 + 4 * half + i / 2) : 0;
+        });
+      }
+    }
+    return tokens;
+  }
+
+  // For most threads, -inf.
+  TD_DEVICE float OwnEdge(const Team& team) const {
+    if ((team.rank != 0) | (team.warp != kEdgeWarp)) return -kInfinity;
+    return EdgeId(slice_) < slice_.vocab ? reader().ValueAt(EdgeId(slice_)) : -kInfinity;
+  }
+
+  TD_DEVICE Ahead Start() const {
+    Ahead ahead;
+#pragma unroll
+    for (int i = 0; i < Ahead::kCount; ++i) ahead.strands[i] = Fetch(last_step() - i);
+    return ahead;
+  }
+
+  // Calls visit(step, strand) for each of the thread's strands, from the last.
+  template <typename Visit>
+  TD_DEVICE void Stream(Ahead ahead, Visit visit) const {
+#pragma unroll 1
+    for (int step = last_step();;) {
+#pragma unroll
+      for (Strand& strand : ahead.strands) {
+        visit(step, strand);
         if (step == 0) return;
-        fetch(slot, octet - kAhead * stride);
+        strand = Fetch(step-- - Ahead::kCount);
       }
     }
   }
 
  private:
-  TD_DEVICE Stored Fetch(int octet) const {
+  TD_DEVICE static auto RoundedUp(float limit) {
+    if constexpr (std::is_same_v<Packed, __half2>) {
+      return __half2half2(__float2half_ru(limit));
+    } else {
+      return __bfloat162bfloat162(__float2bfloat16_ru(limit));
+    }
+  }
+
+  TD_DEVICE Stored FetchWhole(int octet, const uint4* address) const {
     const uint32_t nothing = slice_.dtype == Dtype::kF32    ? 0xFF800000
                              : slice_.dtype == Dtype::kBf16 ? 0xFF80FF80
                                                             : 0xFC00FC00;
     const uint4 none{nothing, nothing, nothing, nothing};
     Stored stored{none, none};
     if (slice_.Whole(octet)) {
-      stored.low = LoadGlobal(slice_.Address(octet));
-      if (slice_.dtype == Dtype::kF32) stored.high = LoadGlobal(slice_.Address(octet) + 1);
+      stored.low = LoadGlobal(address);
+      if (slice_.dtype == Dtype::kF32) stored.high = LoadGlobal(address + 1);
     }
     return stored;
-  }
-
-  TD_DEVICE Octet Finish(int index, const Stored& stored) const {
-    Octet octet = slice_.Widen(stored);
-    if (!kPlain && slice_.Whole(index)) reader().Adjust(slice_.FirstId(index), octet);
-    return octet;
   }
 
   Slice slice_;
   const Adjustments& adjustments_;
   Cells cells_;
 };
-
-// Returns use(strands), compiled for the row's dtype if the row is plain.
-template <bool kIsHot, typename Use>
-TD_DEVICE auto WithStrands(const Reader& reader, const Seat& seat, Use use) {
-  if constexpr (!kIsHot) {
-    return use(Strands<>(reader, seat));
-  } else {
-    if constexpr (!kLean) {
-      if (!reader.slice.plain()) return use(Strands<>(reader, seat));
-    }
-    if (reader.slice.dtype == Dtype::kBf16) return use(Strands<__nv_bfloat162>(reader, seat));
-    if (reader.slice.dtype == Dtype::kF16) return use(Strands<__half2>(reader, seat));
-    return use(Strands<float>(reader, seat));
-  }
-}
 
 }  // namespace tokendraw::cuda
 
