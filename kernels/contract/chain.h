@@ -4,7 +4,7 @@
 //   Sums Sum(Band, summand)
 //   float KthLargest(Band, k)                       band.low if it holds fewer
 //   float CutAtWeight(Band, weigher, fraction)      going down, where MassLimit is reached
-//   float Radius(Band, atypicality, by_weight, limit)
+//   float Radius(Band, atypicality, by_weight, limit, the band's weight)
 //       the least atypicality within which the weight, or else the count, reaches the limit; or
 //       +inf
 //
@@ -147,8 +147,8 @@ class Chain {
     float radius = 0;
     for (int pass = 0; pass < (params_.min_keep > 1 ? 2 : 1); ++pass) {
       const bool by_weight = pass == 0;
-      radius = std::fmax(
-          radius, row_.Radius(band_, atypicality, by_weight, by_weight ? limit : params_.min_keep));
+      radius = std::fmax(radius, row_.Radius(band_, atypicality, by_weight,
+                                             by_weight ? limit : params_.min_keep, sums.first));
     }
     // A backend may be quicker over a band that it knows to hold them all.
     const double reach =

@@ -28,6 +28,13 @@ TD_SHARED bool IsChained(const Params& params) {
          params.min_keep > 1;
 }
 
+// With top-k: whether nothing before it needs the whole row, and nothing after it brings a token
+// back. The draw then depends on the k greatest values alone.
+TD_SHARED bool StaysInHead(const Params& params) {
+  return !(params.top_n_sigma > 0) && params.min_keep <= params.top_k &&
+         !(params.filter_order == FilterOrder::kJoint && params.top_p < 1);
+}
+
 struct Plan {
   uint64_t top_p_fraction;
   double min_p_term;  // added to the largest logit, or multiplied by the largest probability

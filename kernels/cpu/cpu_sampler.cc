@@ -8,6 +8,18 @@
 
 namespace tokendraw {
 
+std::optional<float> CpuSampler::ReadRow(const Task& task) {
+  const Row& row = task.row;
+  const bool greedy = task.params.temperature == 0;
+  const int64_t k = greedy ? 1 : StaysInHead(task.params) ? task.params.top_k : 0;
+  if (k > 0 && k < row.vocab && row.dtype != Dtype::kF32 && !row.probabilities &&
+      task.wanted.TokensOnly() && !cpu::RowReader::Adjusts(task)) {
+    return row_.ResetToHead(row, static_cast<int>(k));
+  }
+  const auto values = reader_.ReadAdjusted(task);
+  return values ? std::optional(row_.Reset(*values)) : std::nullopt;
+}
+
 float CpuSampler::FindCutoff(const Plan& plan, float max) {
   if (max == kInfinity) return max;
   const float by_min_p = plan.MinPCutoff(max);
@@ -126,9 +138,9 @@ void CpuSampler::Sample(const Task& task) {
   Reason reason = task.refusal;
   float max = 0;
   if (reason == Reason::kNone) {
-    const auto values = reader_.ReadAdjusted(task);
-    if (values) max = row_.Reset(*values);
-    reason = values ? CheckMax(max, task.row.probabilities) : Reason::kInvalidParams;
+    const std::optional<float> read = ReadRow(task);
+    max = read.value_or(0);
+    reason = read ? CheckMax(max, task.row.probabilities) : Reason::kInvalidParams;
   }
   results.reasons.Set(0, static_cast<int32_t>(reason));
   std::fill_n(results.probs.As<float>(), results.probs.size, 0.0F);

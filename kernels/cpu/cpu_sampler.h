@@ -33,6 +33,8 @@ class CpuSampler {
     }
   };
 
+  // Fills `row_` and returns its maximum; nothing if a list of the controls is bad.
+  std::optional<float> ReadRow(const Task& task);
   float FindCutoff(const Plan& plan, float max);
   KeptSet FindKeptSet(const Params& params, const Plan& plan, float max);
   static void WriteKeptSet(const Results& results, const KeptSet& kept, const Weigher& weigher);

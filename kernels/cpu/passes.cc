@@ -74,6 +74,31 @@ float FindMaxima(std::span<const float> values, float* maxima) {
   return *std::max_element(maxima, maxima + chunks);
 }
 
+// Both 16-bit types order as their bits do, once those of a negative value are flipped.
+bool FindNarrowMaxima(const Row& row, float* maxima) {
+  const hn::ScalableTag<int16_t> shorts;
+  const auto* bits = static_cast<const int16_t*>(row.data);
+  const auto flip = [](int key) { return static_cast<uint16_t>(key < 0 ? key ^ 0x7FFF : key); };
+  const int16_t infinity = row.dtype == Dtype::kBf16 ? 0x7F80 : 0x7C00;
+  const auto lanes = static_cast<int>(hn::Lanes(shorts));
+  auto magnitude = hn::Zero(shorts);
+  for (int first = 0; first < row.vocab; first += kChunk) {
+    const int end = std::min(first + kChunk, row.vocab);
+    auto highest = hn::Set(shorts, INT16_MIN);
+    const auto add = [&](auto vector) HWY_ATTR {
+      const auto rest = hn::Set(shorts, 0x7FFF);
+      magnitude = hn::Max(magnitude, hn::And(vector, rest));
+      highest = hn::Max(highest, hn::Xor(vector, hn::And(hn::BroadcastSignBit(vector), rest)));
+    };
+    int id = first;
+    for (; id + lanes <= end; id += lanes) add(hn::LoadU(shorts, bits + id));
+    for (; id < end; ++id) add(hn::Set(shorts, bits[id]));
+    const uint16_t max = flip(hn::ReduceMax(shorts, highest));
+    maxima[first / kChunk] = row.dtype == Dtype::kBf16 ? WidenBf16(max) : WidenF16(max);
+  }
+  return hn::ReduceMax(shorts, magnitude) <= infinity;
+}
+
 HWY_INLINE uint64_t WeighChunk(std::span<const float> values, size_t chunk, float cutoff,
                                const Weigher weigher) {
   WideSum sum;
@@ -266,6 +291,7 @@ namespace tokendraw::cpu {
 
 HWY_EXPORT(Widen);
 HWY_EXPORT(FindMaxima);
+HWY_EXPORT(FindNarrowMaxima);
 HWY_EXPORT(WeighChunks);
 HWY_EXPORT(WeighEach);
 HWY_EXPORT(Gather);
@@ -281,6 +307,10 @@ void Widen(const Row& row, float* values) { HWY_DYNAMIC_DISPATCH(Widen)(row, val
 
 float FindMaxima(std::span<const float> values, float* maxima) {
   return HWY_DYNAMIC_DISPATCH(FindMaxima)(values, maxima);
+}
+
+bool FindNarrowMaxima(const Row& row, float* maxima) {
+  return HWY_DYNAMIC_DISPATCH(FindNarrowMaxima)(row, maxima);
 }
 
 void WeighChunks(const Chunked& row, float cutoff, const Weigher& weigher, uint64_t* masses) {

@@ -40,6 +40,9 @@ void Widen(const Row& row, float* values);
 // Returns the row's maximum, or NaN if it holds one.
 float FindMaxima(std::span<const float> values, float* maxima);
 
+// The same for 16-bit logits as they are stored. Returns false if the row holds a NaN.
+bool FindNarrowMaxima(const Row& row, float* maxima);
+
 // Each chunk's weight from `cutoff` up.
 void WeighChunks(const Chunked& row, float cutoff, const Weigher& weigher, uint64_t* masses);
 

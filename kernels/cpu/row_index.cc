@@ -15,6 +15,27 @@ float RowIndex::Reset(std::span<const float> values) {
   return FindMaxima(values, maxima_.data());
 }
 
+float RowIndex::ResetToHead(const Row& row, int k) {
+  copy_.resize(row.vocab);
+  maxima_.resize(CeilDiv(row.vocab, kChunk));
+  running_.resize(maxima_.size());
+  row_ = {copy_, maxima_};
+  if (!FindNarrowMaxima(row, maxima_.data())) return NAN;
+  const float bound = BoundFor(k);
+  float max = -kInfinity;
+  for (int first = 0; first < row.vocab; first += kChunk) {
+    float& of_chunk = maxima_[first / kChunk];
+    if (of_chunk < bound) {
+      of_chunk = -kInfinity;
+      continue;
+    }
+    max = std::max(max, of_chunk);
+    const auto* bits = static_cast<const uint16_t*>(row.data) + first;
+    Widen({bits, std::min(kChunk, row.vocab - first), row.dtype}, &copy_[first]);
+  }
+  return max;
+}
+
 void RowIndex::ResetToBand(const Chunked& row, const Band& band) {
   copy_.resize(row.values.size());
   maxima_.resize(row.maxima.size());

@@ -17,6 +17,9 @@ class RowIndex {
  public:
   // Returns the maximum, or NaN. `values` must stay unchanged until the next Reset.
   float Reset(std::span<const float> values);
+  // Likewise for 16-bit logits, of which only the k greatest will be asked about. It widens just
+  // the chunks that may hold one, and takes the others for -inf.
+  float ResetToHead(const Row& row, int k);
   // Becomes a copy of `row`, which may be its own, without the values above the band. Only
   // questions about the band may follow, because chunks that lie below it are not copied.
   void ResetToBand(const Chunked& row, const Band& band);

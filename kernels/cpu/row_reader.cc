@@ -66,10 +66,15 @@ bool RowReader::ApplyMasks(const Task& task, std::span<float> values) {
   }) && valid;
 }
 
+bool RowReader::Adjusts(const Task& task) {
+  bool adjusts = task.mask || task.node > 0;
+  for (int i = 0; i < kNumControls; ++i) adjusts |= task.controls[i].size > 0;
+  return adjusts;
+}
+
 std::optional<std::span<const float>> RowReader::ReadAdjusted(const Task& task) {
   const Row& row = task.row;
-  adjusted_ = task.mask || task.node > 0;
-  for (int i = 0; i < kNumControls; ++i) adjusted_ |= task.controls[i].size > 0;
+  adjusted_ = Adjusts(task);
   if (row.dtype == Dtype::kF32 && !row.probabilities && !adjusted_) {
     return std::span(static_cast<const float*>(row.data), row.vocab);
   }

@@ -13,6 +13,9 @@ namespace tokendraw::cpu {
 
 class RowReader {
  public:
+  // Whether the task has any control.
+  static bool Adjusts(const Task& task);
+
   // Nothing if a list holds a bad value.
   std::optional<std::span<const float>> ReadAdjusted(const Task& task);
   // Whether that row had controls or a mask.

@@ -18,7 +18,7 @@ float Survivors::CutAtWeight(const Band& band, const Weigher& weigher, uint64_t 
 }
 
 float Survivors::Radius(const Band& band, const Atypicality& distance, bool by_weight,
-                        uint64_t limit) {
+                        uint64_t limit, uint64_t weight) {
   RowIndex& row = Within(band);
   // The typical tokens are usually near the top, so try that before the whole band.
   const auto chunks = static_cast<int>(row.chunks().maxima.size());
@@ -27,7 +27,7 @@ float Survivors::Radius(const Band& band, const Atypicality& distance, bool by_w
     const float bound = std::max(band.low, row.BoundFor(k));
     const std::span<const float> values = row.Candidates(bound);
     const uint64_t total = !by_weight          ? values.size()
-                           : bound == band.low ? last_total_
+                           : bound == band.low ? weight
                                                : WeighAll(values, distance.weigher);
     const float radius =
         total < limit ? kInfinity : -row.selector().Run(values, ranking, limit, total);

@@ -19,9 +19,7 @@ class Survivors {
   RowIndex& Within(const Band& band);
 
   Sums Sum(const Band& band, const Surprises& add) {
-    const Sums sums = SumSurprises(row_->chunks(), band, add);
-    last_total_ = sums.first;
-    return sums;
+    return SumSurprises(row_->chunks(), band, add);
   }
   Sums Sum(const Band& band, const Deviations& add) {
     return SumDeviations(row_->chunks(), band, add);
@@ -33,12 +31,12 @@ class Survivors {
 
   float KthLargest(const Band& band, int64_t k);
   float CutAtWeight(const Band& band, const Weigher& weigher, uint64_t fraction);
-  float Radius(const Band& band, const Atypicality& distance, bool by_weight, uint64_t limit);
+  float Radius(const Band& band, const Atypicality& distance, bool by_weight, uint64_t limit,
+               uint64_t weight);
 
  private:
   RowIndex* row_ = nullptr;
   float max_ = 0;
-  uint64_t last_total_ = 0;  // guides Radius
   RowIndex lowered_;
 };
 

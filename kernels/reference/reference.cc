@@ -109,8 +109,8 @@ class SortedRow {
     return band.low;
   }
 
-  float Radius(const Band& band, const Atypicality& distance, bool by_weight,
-               uint64_t limit) const {
+  float Radius(const Band& band, const Atypicality& distance, bool by_weight, uint64_t limit,
+               uint64_t /*weight*/) const {
     std::vector<std::pair<float, uint64_t>> nearest;
     for (const float value : In(band))
       nearest.emplace_back(distance(value), by_weight ? distance.weigher(value) : 1);

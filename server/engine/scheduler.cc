@@ -140,21 +140,26 @@ void Scheduler::Submit(std::shared_ptr<Job> job) {
   if (parts > per_piece)
     queue_.Push(
         {.job = job, .bytes_per_part = bytes, .parts_per_turn = per_piece, .next_part = per_piece});
-  for (int64_t left = parts - per_piece; left > 0 && !idle_.empty(); left -= per_piece) WakeOne();
+  // Woken under the mutex, they would at once go to sleep on it.
+  std::vector<Seat*> called;
+  for (int64_t left = parts - per_piece; left > 0 && !idle_.empty(); left -= per_piece)
+    called.push_back(&CallOne());
   lock.Unlock();
+  for (Seat* each : called) each->wake.notify_one();
   observer_.OnDequeued(0);
   Drain(seat, OnlyPiece({job, 0, std::min(parts, per_piece)}));
 }
 
-void Scheduler::WakeOne() {
-  ++waking_;
-  idle_.back()->woken = true;
-  idle_.back()->wake.notify_one();
+Scheduler::Seat& Scheduler::CallOne() {
+  Seat& seat = *idle_.back();
   idle_.pop_back();
+  ++waking_;
+  seat.woken = true;
+  return seat;
 }
 
 void Scheduler::WakeOneIfNeeded() {
-  if (waking_ == 0 && !idle_.empty() && !queue_.empty()) WakeOne();
+  if (waking_ == 0 && !idle_.empty() && !queue_.empty()) CallOne().wake.notify_one();
 }
 
 void Scheduler::Release(Seat& seat) {

@@ -68,7 +68,8 @@ class Scheduler {
   void Release(Seat& seat);
   std::optional<Piece> Claim(Load room);
   void Settle(const Piece& piece, const absl::Status& status);
-  void WakeOne() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // The seat is still to be notified.
+  Seat& CallOne() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void WakeOneIfNeeded() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Options options_;

@@ -1,14 +1,12 @@
-// The thread that accepts connections, and closes those whose unfinished messages take too much
-// memory.
+// The thread that accepts connections, and watches the heap in between.
 #ifndef SERVER_FRONTENDS_GRPC_ACCEPTOR_H_
 #define SERVER_FRONTENDS_GRPC_ACCEPTOR_H_
 
 #include <functional>
 #include <thread>
-#include <unordered_set>
 #include <vector>
 
-#include "server/frontends/grpc/reactors.h"
+#include "server/frontends/grpc/heap_watch.h"
 
 namespace tokendraw {
 
@@ -20,30 +18,16 @@ class Acceptor {
     std::function<void(int socket)> serve;  // takes the descriptor
   };
 
-  struct Memory {
-    std::function<int64_t()> heap;  // the bytes that the process has allocated
-    int64_t allowance;  // for what admission has not counted; past it, stalled senders give way
-    int64_t limit;      // for the whole heap above its idle size; past it, any sender does
-  };
-
   // Connections at later ports are the first to be closed.
-  Acceptor(std::vector<Port> ports, Memory memory, const CallParts& parts, int64_t max_message);
+  Acceptor(std::vector<Port> ports, HeapWatch watch, const CallParts& parts);
 
  private:
   void Run(const std::stop_token& stop);
   void Accept(int port, int listener);
-  // Returns the bytes held outside the budgets.
-  int64_t Watch();
-  void Relieve(std::vector<Connections::Holder> holders, int64_t excess, bool at_limit);
 
   const std::vector<Port> ports_;
-  const Memory memory_;
+  HeapWatch watch_;
   const CallParts parts_;
-  const int64_t max_message_;
-  const int64_t idle_heap_ = memory_.heap();
-  Clock::time_point last_survey_ = Clock::now();
-  int64_t unmetered_level_ = 0;
-  std::unordered_set<std::string> warned_;  // since the heap was last under its limit
   std::jthread thread_;
 };
 

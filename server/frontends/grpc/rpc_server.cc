@@ -147,8 +147,9 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const Options& optio
   }
   self->acceptor_ = std::make_unique<Acceptor>(
       std::move(ports),
-      Acceptor::Memory{options.heap_bytes, options.unadmitted_bytes, options.max_heap_bytes}, parts,
-      options.limits.max_request_bytes);
+      HeapWatch({options.heap_bytes, options.unadmitted_bytes, options.max_heap_bytes}, parts,
+                options.limits.max_request_bytes),
+      parts);
   return self;
 }
 

@@ -43,7 +43,7 @@ class RpcServer {
     RequestLimits limits;
     uint64_t transport_bytes = 0;  // where gRPC itself starts to reset calls
     std::function<int64_t()> heap_bytes;
-    int64_t unadmitted_bytes = 0;  // these two are as in Acceptor::Memory
+    int64_t unadmitted_bytes = 0;  // these two are as in HeapWatch::Memory
     int64_t max_heap_bytes = 0;
     int max_calls = 0;
     int max_connections = 0;
