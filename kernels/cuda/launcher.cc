@@ -181,12 +181,13 @@ absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
   Work work{several ? Layout{} : Layout::Of(first), several ? job.outputs : nullptr, first};
   GreedyWork greedy{first.logits, first.results.tokens, first.results.reasons};
   const void* greedy_kernel = GreedyKernel(first.logits.dtype);
-  const auto run = [&](const void* kernel, Teams teams) {
+  const auto run = [&](const void* kernel, Teams teams, int outputs_each = 1) {
     std::array<void*, 2> arguments = {&teams, &work};
     if (kernel == greedy_kernel) arguments[1] = &greedy;
     Attributes attributes{};
     const cudaLaunchConfig_t config =
-        Configure(form_, OutputsOf(job), teams.size, early_start_, stream, attributes);
+        Configure(form_, CeilDiv<int64_t>(OutputsOf(job), outputs_each), teams.size, early_start_,
+                  stream, attributes);
     return cudaLaunchKernelExC(&config, kernel, arguments.data());
   };
   if (std::ranges::any_of(job.batches, &Batch::has_tables)) {
@@ -206,7 +207,8 @@ absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
     refused_forms[device_] |= Bit(form_);
     error = launch(1);
   }
-  if (job.finishes && first.drafted && error == cudaSuccess) error = run(FinishKernel(), {});
+  if (job.finishes && first.drafted && error == cudaSuccess)
+    error = run(FinishKernel(), {}, FinishTidies(first) ? 1 : kThreads);
   return ToStatus(error, "launching the kernel");
 }
 

@@ -18,16 +18,19 @@ struct alignas(16) Feed {
 
 inline constexpr int kMaxFeeds = 12;
 
-// For one batch in which output i has row i and the parameters of entry i.
+// For one batch in which output i has row i, and sequence i the parameters of entry i.
 struct Layout {
   bool valid = false;
   bool shifts_streams = false;  // as ShiftOf says
+  uint16_t nodes_each = 1;      // the outputs of a sequence, whose draft is a chain
   uint32_t fed = 0;             // a bit for each parameter that has a feed
   Feed feeds[kMaxFeeds];
 
   static Layout Of(const Batch& batch) {
-    if (batch.indices || batch.slots || batch.drafted) return {};
-    Layout layout{.valid = true, .shifts_streams = SharesRandomness(batch)};
+    if (batch.indices || batch.slots || batch.nodes || batch.draft_parents) return {};
+    Layout layout{.valid = true,
+                  .shifts_streams = SharesRandomness(batch),
+                  .nodes_each = static_cast<uint16_t>(batch.drafted ? batch.drafts.width + 1 : 1)};
     for (int i = 0, feeds = 0; i < kNumParams; ++i) {
       const Column& column = batch.params[i];
       if (!column) continue;

@@ -336,12 +336,13 @@ struct Apart {
   // The instance that serves any row also settles near ties.
   template <typename Row>
   static TD_DEVICE_APART int32_t RunRounds(const Seat seat, RaceState state) {
+    constexpr bool kThorough = std::is_same_v<Row, Strands<>>;
     StorageFirst& storage = BlockMemory().first;
     const Team team{seat, storage.team};
-    const int32_t token = RaceFirst<Row, !Row::kPlain>(storage.quick.race, storage.quick.index,
-                                                       team, storage.task, state)
+    const int32_t token = RaceFirst<Row, kThorough>(storage.quick.race, storage.quick.index, team,
+                                                    storage.task, state)
                               .RunRounds();
-    if constexpr (Row::kPlain) {
+    if constexpr (!kThorough) {
       if (token == kNearTie) return RunRounds<Strands<>>(seat, state);
     }
     return token;
@@ -360,6 +361,7 @@ __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
   const auto block = static_cast<int>(blockIdx.x);
   const int rank = block & (teams.size - 1);
   const Seat seat{rank, teams.size};
+  PrefetchEarly(work, block >> seat.halvings(), seat);
   const Team team{seat, storage.team};
   team.Open(teams.mirrors + (block - rank) * kMirrorBytes);
   SetUp(task, work, block >> seat.halvings(), team);
@@ -371,15 +373,18 @@ __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
       kLean ? (task.params.draw == Draw::kRace) | (task.params.top_k > 0) : Route(task, seat).quick;
   if (task.slice.has(Slice::kControls)) task.adjustments.PrefetchFor(task.slice, hopeful);
   if (!hopeful) return SampleAndLeave(seat, false);
-  const auto sample_as = [&]<typename Packed>() {
-    SampleQuickly<Strands<Packed>, Apart>(storage.quick, team, task);
-  };
+  QuickStorage& quick = storage.quick;
+  const Dtype dtype = task.slice.dtype;
   if constexpr (!kLean) {
-    if (!task.slice.plain()) return sample_as.template operator()<void>();
+    if (!task.slice.plain()) {
+      if (dtype != Dtype::kBf16) return SampleQuickly<Strands<>, Apart>(quick, team, task);
+      return SampleQuickly<Strands<__nv_bfloat162, false>, Apart>(quick, team, task);
+    }
   }
-  if (task.slice.dtype == Dtype::kBf16) return sample_as.template operator()<__nv_bfloat162>();
-  if (task.slice.dtype == Dtype::kF16) return sample_as.template operator()<__half2>();
-  sample_as.template operator()<float>();
+  if (dtype == Dtype::kBf16)
+    return SampleQuickly<Strands<__nv_bfloat162>, Apart>(quick, team, task);
+  if (dtype == Dtype::kF16) return SampleQuickly<Strands<__half2>, Apart>(quick, team, task);
+  SampleQuickly<Strands<float>, Apart>(quick, team, task);
 }
 
 }  // namespace

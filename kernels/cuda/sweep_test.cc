@@ -1,6 +1,5 @@
 // The kernel against the reference, bit for bit, in every launch shape. For slow tools such as
-// compute-sanitizer, TOKENDRAW_SWEEP_SCALE scales the number of rows, and TOKENDRAW_SWEEP_SHAPE
-// picks one entry of kShapes.
+// compute-sanitizer, TOKENDRAW_SWEEP_SCALE scales the number of rows.
 
 #include <gtest/gtest.h>
 
@@ -11,10 +10,9 @@
 #include <thread>
 
 #include "kernels/batch/staging.h"
-#include "kernels/cuda/launcher.h"
+#include "kernels/cuda/launch_shapes.h"
 #include "kernels/reference/reference.h"
 #include "kernels/testing/gpu.h"
-#include "kernels/testing/race_row.h"
 #include "kernels/testing/rows.h"
 #include "kernels/testing/scenario.h"
 
@@ -23,21 +21,6 @@ namespace {
 
 using testing::Check;
 using testing::Scenario;
-
-struct LaunchShape {
-  Form form;
-  int team_size;
-};
-
-constexpr LaunchShape kShapes[] = {
-    {Form::kOneBlock, 1}, {Form::kAuto, 2},        {Form::kAuto, 4},        {Form::kAuto, 8},
-    {Form::kAuto, 16},    {Form::kCooperative, 2}, {Form::kCooperative, 16}};
-
-std::span<const LaunchShape> Shapes() {
-  const char* only = std::getenv("TOKENDRAW_SWEEP_SHAPE");
-  const std::span<const LaunchShape> all = kShapes;
-  return only ? all.subspan(std::atoi(only) % all.size(), 1) : all;
-}
 
 // One thread's buffers and stream.
 class Bench {
@@ -161,87 +144,6 @@ TEST(Sweep, SmallVocabularies) { Sweep(0, 1'000'000, 1, 4096); }
 TEST(Sweep, MiddleVocabularies) { Sweep(10'000'000, 10'000, 4096, 300'000); }
 TEST(Sweep, Vocabulary128256) { Sweep(20'000'000, 20'000, 128'256, 128'256); }
 TEST(Sweep, LargestVocabulary) { Sweep(30'000'000, 500, kMaxVocab, kMaxVocab); }
-
-TEST(Race, AMillionDrawsEqualTheDefinitionInEveryLaunchShape) {
-  TD_NEED_GPU();
-  const testing::RaceRow row;
-  std::vector<int32_t> expected(1 << 20);
-  for (uint32_t i = 0; i < expected.size(); ++i) expected[i] = row.Winner(i, 0);
-  const testing::DeviceArray logits(row.values);
-  for (const LaunchShape& shape : Shapes()) {
-    const Launcher launcher = Launcher::Create(0, shape.form).value();
-    const testing::DeviceArray<std::byte> scratch(launcher.ScratchBytes());
-    const testing::DeviceArray tokens(std::vector<int32_t>(expected.size(), -2));
-    const Batch batch{
-        .logits = {logits.get(), 0, 300, Dtype::kF32, Place::kDevice},
-        .rows = 1,
-        .common = testing::RaceRow::kParams,
-        .results = {.tokens = Column::Dense(tokens.get(), Dtype::kI32, Place::kDevice)}};
-    const int64_t step = launcher.form() == Form::kCooperative ? 128 / shape.team_size : 1 << 16;
-    for (int64_t first = 0; first < std::ssize(expected); first += step) {
-      const Batch piece = Staging({.gpu = true}).Stage(batch, first, step);
-      CHECK_OK(launcher.Launch({{&piece, 1}, nullptr, shape.team_size}, scratch.get(), nullptr));
-    }
-    EXPECT_TRUE(tokens.Read() == expected)
-        << "form " << static_cast<int>(shape.form) << " x" << shape.team_size;
-  }
-}
-
-// Puts each output's limit next to the weight above its unfiltered winner, from far inside the
-// margin of the rough weights to outside it.
-std::vector<double> TopPsNearTheWinners(const std::vector<float>& row, const Params& common,
-                                        int outputs) {
-  testing::Random random(row.size());
-  const Weigher weigher{std::ranges::max(row), WeightScale(common.temperature), false};
-  std::vector<double> top_ps;
-  for (Params params = common; params.stream < outputs; ++params.stream) {
-    const Race race(WordsOf(params, 0), params.temperature, false);
-    Runner best;
-    for (int32_t id = 0; id < std::ssize(row); ++id) {
-      if (const Runner runner = race.Run(id, row[id]); runner.Beats(best)) best = runner;
-    }
-    double above = 0;
-    double total = 0;
-    for (const float value : row) {
-      total += static_cast<double>(weigher(value));
-      if (value > best.value) above += static_cast<double>(weigher(value));
-    }
-    const double gap = (random() % 2 ? 1 : -1) * std::exp2(testing::Uniform(random, -30, -10));
-    top_ps.push_back(std::clamp(above / total / kSlack + gap, 0.5, 1.0));
-  }
-  return top_ps;
-}
-
-TEST(Race, AWinnerAtTheEdgeOfTheNucleusIsJudgedExactly) {
-  TD_NEED_GPU();
-  const Launcher launcher = Launcher::Create(0, Form::kAuto).value();
-  for (const auto& [vocab, outputs] : {std::pair{1000, 4000}, {40'001, 100}}) {
-    testing::Random random(vocab);
-    const std::vector<float> row = testing::MakeRow(testing::RowKind::kFlat, vocab, random);
-    const Params common{.temperature = 0.7, .seed = 5, .draw = Draw::kRace};
-    const std::vector<double> top_ps = TopPsNearTheWinners(row, common, outputs);
-    const auto describe = [&](const float* logits, const double* top_p, const int32_t* tokens) {
-      Batch batch{.logits = {logits, 0, vocab, Dtype::kF32, Place::kDevice},
-                  .rows = 1,
-                  .common = common,
-                  .results = {.tokens = Column::Dense(tokens, Dtype::kI32, Place::kDevice)}};
-      batch.params[TD_PARAM_INDEX(top_p)] = Column::Dense(top_p, Dtype::kF64, Place::kDevice);
-      return Staging({.gpu = true}).Stage(batch, 0, outputs);
-    };
-    std::vector<int32_t> expected(outputs);
-    const Batch on_host = describe(row.data(), top_ps.data(), expected.data());
-    for (int i = 0; i < outputs; ++i) SampleByReference(TaskOf(on_host, i));
-    const testing::DeviceArray logits(row);
-    const testing::DeviceArray top_p(top_ps);
-    for (const int team_size : {1, 8}) {
-      const testing::DeviceArray tokens(std::vector<int32_t>(outputs, -2));
-      const Batch batch = describe(logits.get(), top_p.get(), tokens.get());
-      const bool clusters = launcher.form() == Form::kCluster;
-      CHECK_OK(launcher.Launch({{&batch, 1}, nullptr, clusters ? team_size : 1}, nullptr, nullptr));
-      EXPECT_TRUE(tokens.Read() == expected) << vocab << " x" << team_size;
-    }
-  }
-}
 
 }  // namespace
 }  // namespace tokendraw::cuda

@@ -35,8 +35,12 @@ const void* GreedyKernel(Dtype dtype);
 // Runs first if a batch has tables.
 const void* TableKernel();
 
-// Runs last if a batch has drafts.
+// Runs last if a batch has drafts. Unless it tidies, it takes a thread for each output.
 const void* FinishKernel();
+
+TD_SHARED bool FinishTidies(const Batch& batch) {
+  return batch.wanted.tidy && !batch.wanted.TokensOnly();
+}
 
 }  // namespace tokendraw::cuda
 

@@ -162,7 +162,7 @@ void Teams(Timer& timer) {
   for (const auto& [kind, dtype, vocab] : kPools) {
     timer.Fill(kind, dtype, vocab);
     for (const int batch : {1, 8, 64, 256}) {
-      for (int team = batch <= 8 ? 4 : 1; team <= (batch <= 8 ? 16 : 8); team *= 2) {
+      for (int team = 1; team <= (batch <= 8 ? 16 : 4); team *= 2) {
         std::printf("%s %d %d %d %d:", kRowKindNames[static_cast<int>(kind)], ElementBytes(dtype),
                     vocab, batch, team);
         for (Mode mode : kModes) {
@@ -175,15 +175,19 @@ void Teams(Timer& timer) {
   }
 }
 
-void Cliffs(Timer& timer) {
+void CliffsOf(Timer& timer, Draw draw) {
+  std::puts(draw == Draw::kRace ? "the race" : "the cumulative draw");
   std::puts("rows k batch: times over the peaked row's, for the modes in order (peaked: us)");
   std::map<std::pair<const Mode*, int>, double> peaked;
-  const auto line = [&](RowKind kind, int k) {
+  const auto line = [&](RowKind kind, int k, double temperature = 0) {
     for (const int batch : {1, 8, 64, 256}) {
-      std::printf("%s %d %d:", kRowKindNames[static_cast<int>(kind)], k, batch);
+      std::printf("%s%s %d %d:", kRowKindNames[static_cast<int>(kind)],
+                  temperature > 0 ? ",cold" : "", k, batch);
       for (const Mode& mode : kModes) {
         Params params = mode.params;
         if (params.top_k > 0) params.top_k = k;
+        if (params.temperature > 0 && temperature > 0) params.temperature = temperature;
+        params.draw = draw;
         const double time = timer.Time(params, batch);
         const auto [base, is_base] = peaked.insert({{&mode, batch}, time});
         std::printf(" %.1f", is_base ? time : time / base->second);
@@ -196,9 +200,14 @@ void Cliffs(Timer& timer) {
         RowKind::kAllNegative, RowKind::kAscending, RowKind::kDescending}) {
     timer.Fill(kind, Dtype::kBf16, kVocab);
     line(kind, 50);
+    if (kind == RowKind::kAllEqual) line(kind, 50, 1e-8);
     if (kind != RowKind::kPeaked) continue;
     for (const int k : {1000, kVocab / 2, kVocab - 1}) line(kind, k);
   }
+}
+
+void Cliffs(Timer& timer) {
+  for (const Draw draw : {Draw::kCumulative, Draw::kRace}) CliffsOf(timer, draw);
 }
 
 void Scaling(Timer& timer) {

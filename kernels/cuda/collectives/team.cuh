@@ -137,13 +137,13 @@ struct Team : Seat {
   // For any thread: stores a word where the first block has `own`.
   TD_DEVICE void Post(uint64_t* own, uint64_t word) const {
     if (clustered()) return cluster::Send(0, own, word, storage.posted);
-    *At(0, own) = word;
+    *(kCooperative ? At(0, own) : own) = word;
   }
 
   // For the first block, after an exchange that told it how many words were posted.
   TD_DEVICE const uint64_t* Posted(uint64_t* words, int count) const {
-    if (!clustered()) return At(0, words);
-    cluster::Receive(storage.posted, 8 * count, ThreadId() == 0);
+    if (kCooperative) return At(0, words);
+    if (size > 1) cluster::Receive(storage.posted, 8 * count, ThreadId() == 0);
     return words;
   }
 

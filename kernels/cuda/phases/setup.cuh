@@ -75,7 +75,7 @@ TD_DEVICE void SetUpRest(TaskStorage& task, const Batch& batch, int64_t output, 
     return looks_up ? LookUp(batch.indices, output, batch.rows) : Lookup{output};
   };
   if (team.warp == kPrefetchWarp && LaneId() == 0) {
-    PrefetchForScan(RowOf(batch, row().entry), team);
+    if (looks_up) PrefetchForScan(RowOf(batch, row().entry), team);
     if (!kLean) SetUpWanted(task, batch, output);
   } else if (team.warp == kRowWarp && LaneId() == 0) {
     const Lookup found = row();
@@ -100,11 +100,14 @@ TD_DEVICE void StoreParam(TaskStorage& task, int index, uint64_t bits, const Shi
 
 TD_DEVICE void SetUpByLayout(TaskStorage& task, const Work& work, int output, const Team& team) {
   const Layout& layout = work.layout;
-  const Shift shift{layout.shifts_streams ? work.only.first_sequence + output : 0U};
+  unsigned sequence = output;
+  if (__builtin_expect(layout.nodes_each > 1, false)) sequence /= layout.nodes_each;
+  const Shift shift{layout.shifts_streams ? work.only.first_sequence + sequence : 0U,
+                    static_cast<int32_t>(output - sequence * layout.nodes_each)};
   if (team.warp < kMaxFeeds) {
     const Feed feed = layout.feeds[team.warp];
     if (!feed.data) return;
-    const std::byte* address = feed.data + int64_t{output} * feed.stride;
+    const std::byte* address = feed.data + int64_t{sequence} * feed.stride;
     AwaitEarlierKernels();
     uint64_t bits = 0;
     if (feed.wide) {
@@ -132,6 +135,12 @@ TD_DEVICE void SetUpByColumns(TaskStorage& task, const Batch& batch, int64_t out
   const bool shifts = index == TD_PARAM_INDEX(stream) || index == TD_PARAM_INDEX(offset);
   StoreParam(task, index, ParamBits(index, value), shifts ? ShiftOf(batch, position) : Shift{});
   if (index == 0) task.valid_slot = slot.valid;
+}
+
+// The kernel's first step, where the row's address takes no lookup.
+TD_DEVICE void PrefetchEarly(const Work& work, int index, const Seat& seat) {
+  if (work.layout.valid & (ThreadId() == 32 * (kMaxFeeds - 1)))
+    PrefetchForScan(RowOf(work.only, index), seat);
 }
 
 // After the __syncthreads that follows, the kernel may read global memory.

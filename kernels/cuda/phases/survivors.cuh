@@ -57,7 +57,7 @@ class Survivors {
   }
 
   TD_DEVICE float Radius(const Band& band, const Atypicality& distance, bool by_weight,
-                         uint64_t limit) {
+                         uint64_t limit, uint64_t /*weight*/) {
     const auto amount_of = [&](float value) { return by_weight ? distance.weigher(value) : 1; };
     // The radius lies in (low, high], as keys. The values up to `low` amount to `nearer`.
     Key low = -1;

@@ -9,12 +9,6 @@
 
 namespace tokendraw::cuda {
 
-// Whether nothing before top-k needs the whole row, and nothing after it brings a token back.
-TD_DEVICE bool ChainStaysInHead(const Params& params) {
-  return !(params.top_n_sigma > 0) && params.min_keep <= params.top_k &&
-         !(params.filter_order == FilterOrder::kJoint && params.top_p < 1);
-}
-
 // The head's tokens have been compared.
 class HeadSurvivors {
  public:
@@ -44,7 +38,7 @@ class HeadSurvivors {
   }
 
   TD_DEVICE float Radius(const Band& band, const Atypicality& distance, bool by_weight,
-                         uint64_t limit) const {
+                         uint64_t limit, uint64_t /*weight*/) const {
     return Reach(
         band, distance, [&](float value) { return by_weight ? distance.weigher(value) : 1; },
         limit);

@@ -47,13 +47,16 @@ struct GroupMaxima {
     }
   }
 
-  // NaN if the row holds one.
-  TD_DEVICE float Max() const {
+  // Of the lane's groups.
+  TD_DEVICE Key Highest() const {
     Key highest = own[0];
 #pragma unroll
     for (int i = 1; i < kPerLane; ++i) highest = max(highest, own[i]);
-    return FromKey(WarpMax(highest));
+    return highest;
   }
+
+  // NaN if the row holds one.
+  TD_DEVICE float Max() const { return FromKey(WarpMax(Highest())); }
 };
 
 // A thread's own part of the index.

@@ -44,7 +44,7 @@ struct Route {
     quick = (by_head ? head_suits : race_suits) & (params.temperature > 0x1p-40) &
             (params.temperature < 0x1p40) & (Cells(task.slice, seat).count <= kMaxCells) &
             (kLean || (task.TokensOnly() && !task.slice.has(Slice::kProbabilities) &&
-                       (!IsChained(params) || (by_head && ChainStaysInHead(params)))));
+                       (!IsChained(params) || (by_head && StaysInHead(params)))));
   }
 };
 
@@ -104,7 +104,7 @@ TD_DEVICE void SampleQuickly(QuickStorage& storage, const Team& team, TaskStorag
   if (route.weighs) total.MakeRoomFor(max);
 
   if (!route.by_head) {
-    RaceState state{own, total, leader, max, kLowest};
+    RaceState state{own, total, leader, FromKey(groups.Highest()), max, kLowest};
     if (task.params.min_p > 0) {
       __syncthreads();  // the plan is written before it is read
       state.cutoff = task.plan.MinPCutoff(max);

@@ -16,7 +16,7 @@
 
 namespace tokendraw::cuda {
 
-inline constexpr int kMaxContenders = 1024;
+inline constexpr int kMaxContenders = 1536;
 static_assert(8 * kCellOctets == kRaceGroup, "a cell holds a group");
 
 struct RaceFirstStorage {
@@ -69,6 +69,7 @@ struct RaceState {
   IndexState index;
   RoughTotal total;
   Pace leader;
+  float great;  // the lanes have 32 different tokens' values, the maximum among them
   float max;
   float cutoff;
 };
@@ -105,10 +106,6 @@ class RaceFirst {
  private:
   enum class Verdict { kInside, kOutside, kUnsure };
 
-  // The leaders set a good pace in a flat row, and the maximum does in a peaked one. That nearly
-  // always arrives before time 12, which is taken on trust and checked by the winner's score.
-  TD_DEVICE float TrustedPace() const { return race().RoughScore({0, 2.485F}); }
-
   struct Highest {
     Key key = INT32_MIN;
 
@@ -125,10 +122,20 @@ class RaceFirst {
   // It reads the task anew, so that no register holds it meanwhile.
   TD_DEVICE Race race() const { return {task_.first_words, task_.params.temperature, false}; }
 
-  TD_DEVICE float SetPace() const {
+  // The leaders set a good pace in a flat row, and the great values do in a peaked one. Together
+  // those run like one token with the sum of their weights, which nearly always arrives before
+  // time 12. That is taken on trust, and checked by the winner's score.
+  TD_DEVICE float TrustedPace() const {
+    const auto temperature = static_cast<float>(task_.params.temperature);
+    const float weight = RoughExp2((state_.great - state_.max) * __fdividef(1 / kLn2, temperature));
+    const uint32_t sum =
+        WarpSum(state_.great >= state_.cutoff ? static_cast<uint32_t>(1024 * weight) : 0U);
+    return temperature * __logf(static_cast<float>(sum) * (1.0F / 1024 / 12));
+  }
+
+  TD_DEVICE float SetPace(float trusted) const {
     const Pace& leader = state_.leader;
     const float own = race().RoughScore({leader.value - state_.max, leader.log_time});
-    const float trusted = TrustedPace();
     team_.block().Contribute(
         Highest{ToKey(leader.value >= state_.cutoff ? fmaxf(own, trusted) : trusted)});
     __syncthreads();  // the warps' paces are written before they are read
@@ -163,7 +170,8 @@ class RaceFirst {
   }
 
   TD_DEVICE Candidate FindWinner() const {
-    const float pace = SetPace();
+    const float trusted = TrustedPace();
+    const float pace = SetPace(trusted);
     if (task_.refusal != Reason::kNone) return {0, kCannotRace};
     const int contenders = CollectContenders(pace);
     const int warps = min(CeilDiv<unsigned>(contenders, 16), unsigned{kWarps});
@@ -173,7 +181,7 @@ class RaceFirst {
         team_.Exchange<false>([&] { return team_.block().template Contributed<Leaders>(warps); },
                               [&](const Leaders& each) {
                                 const Leaders all = each.OverWarp();
-                                const bool sound = FromKey(all.best) >= TrustedPace();
+                                const bool sound = FromKey(all.best) >= trusted;
                                 return Candidate{all.value, !sound               ? kCannotRace
                                                             : all.Decide(race()) ? all.id
                                                                                  : kNearTie};

@@ -49,13 +49,13 @@ TD_DEVICE int TakeToken(uint32_t& tokens) {
   return bit % 4U * 2 + bit / 16U + (bit & 4) * 2 * kCellStrands;
 }
 
-// Without a Packed type, it serves any dtype and applies the controls. A thread has one strand at
-// each of its steps.
-template <typename Packed = void>
+// Without a Packed type it serves any dtype, and unless it is `kIsPlain` it applies the controls. A
+// thread has one strand at each of its steps.
+template <typename Packed = void, bool kIsPlain = !std::is_void_v<Packed>>
 class Strands {
  public:
-  static constexpr bool kPlain = !std::is_void_v<Packed>;
-  static constexpr bool kPairs = kPlain && !std::is_same_v<Packed, float>;
+  static constexpr bool kPlain = kIsPlain;
+  static constexpr bool kNarrow = !std::is_void_v<Packed> && !std::is_same_v<Packed, float>;
 
   // As loaded. `octet` is the index of the first.
   struct Strand {
@@ -65,13 +65,16 @@ class Strands {
 
   // The strands that are on their way. More would cost the other phases their registers.
   struct Ahead {
-    static constexpr int kCount = kPairs ? 2 : 1;
+    static constexpr int kCount = kNarrow ? 2 : 1;
     Strand strands[kCount];
   };
 
   TD_DEVICE Strands(const Reader& reader, const Seat& seat)
       : slice_(reader.slice), adjustments_(reader.adjustments), cells_(reader.slice, seat) {
-    if constexpr (kPlain) slice_.dtype = kDtypeOf<Packed>, slice_.steps = 0;
+    if constexpr (!std::is_void_v<Packed>) {
+      slice_.dtype = kDtypeOf<Packed>;
+      slice_.steps = kPlain ? 0 : Slice::kControls;
+    }
   }
 
   TD_DEVICE Reader reader() const { return {slice_, adjustments_}; }
@@ -110,7 +113,7 @@ class Strands {
     uint32_t tokens = 0;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      if constexpr (kPairs) {
+      if constexpr (kPlain && kNarrow) {
         const auto* pairs = reinterpret_cast<const Packed*>(&strand.stored[half].low);
 #pragma unroll
         for (int i = 0; i < 4; ++i)
