@@ -240,16 +240,21 @@ inline Results ResultsOf(const Batch& batch, int64_t output) {
 }
 
 // Once all of a sequence's outputs are drawn: takes the tokens from those off its draft's path.
-TD_SHARED void FollowDraft(const Batch& batch, int64_t root) {
+TD_SHARED void FollowDraft(const Column& tokens, const Column& reasons, int64_t root,
+                           const Draft& draft) {
   const auto fail = [&](int32_t node, Reason reason) {
-    batch.results.tokens.Flat(root + node).Set(0, -1);
-    batch.results.reasons.Flat(root + node).Set(0, static_cast<int32_t>(reason));
+    tokens.Flat(root + node).Set(0, -1);
+    reasons.Flat(root + node).Set(0, static_cast<int32_t>(reason));
   };
   const bool valid =
-      DraftOf(batch, PositionOf(batch, root).sequence)
-          .Follow([&](int32_t node) { return batch.results.tokens.Flat(root + node)[0].Integer(); },
-                  [&](int32_t node) { fail(node, Reason::kNone); });
+      draft.Follow([&](int32_t node) { return tokens.Flat(root + node)[0].Integer(); },
+                   [&](int32_t node) { fail(node, Reason::kNone); });
   if (!valid) fail(0, Reason::kInvalidParams);
+}
+
+TD_SHARED void FollowDraft(const Batch& batch, int64_t root) {
+  FollowDraft(batch.results.tokens, batch.results.reasons, root,
+              DraftOf(batch, PositionOf(batch, root).sequence));
 }
 
 // For a backend on the host. The kernel makes the same calls from many threads at once.

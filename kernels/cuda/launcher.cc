@@ -106,7 +106,7 @@ absl::StatusOr<Launcher> Launcher::Create(int device, Form form) {
   int clusters = 0;
   int cooperative = 0;
   // This also loads them, which at a first launch would wait for the whole device.
-  for (const void* each : {TableKernel(), FinishKernel()})
+  for (const void* each : {TableKernel(), FinishKernel(), ChainKernel()})
     TD_RETURN_IF_CUDA_ERROR(cudaFuncGetAttributes(&kernel, each));
   for (const void* each : TeamKernels())
     TD_RETURN_IF_CUDA_ERROR(cudaFuncGetAttributes(&kernel, each));
@@ -179,36 +179,40 @@ absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
   const Batch& first = job.batches.front();
   const bool several = job.batches.size() > 1;
   Work work{several ? Layout{} : Layout::Of(first), several ? job.outputs : nullptr, first};
-  GreedyWork greedy{first.logits, first.results.tokens, first.results.reasons};
-  const void* greedy_kernel = GreedyKernel(first.logits.dtype);
-  const auto run = [&](const void* kernel, Teams teams, int outputs_each = 1) {
-    std::array<void*, 2> arguments = {&teams, &work};
-    if (kernel == greedy_kernel) arguments[1] = &greedy;
+  const auto run = [&](const void* kernel, int64_t count, Teams teams, void* argument) {
+    std::array<void*, 2> arguments = {&teams, argument};
     Attributes attributes{};
     const cudaLaunchConfig_t config =
-        Configure(form_, CeilDiv<int64_t>(OutputsOf(job), outputs_each), teams.size, early_start_,
-                  stream, attributes);
+        Configure(form_, count, teams.size, early_start_, stream, attributes);
     return cudaLaunchKernelExC(&config, kernel, arguments.data());
   };
+  const int64_t outputs = OutputsOf(job);
   if (std::ranges::any_of(job.batches, &Batch::has_tables)) {
-    TD_RETURN_IF_ERROR(ToStatus(run(TableKernel(), {}), "building the tables"));
+    TD_RETURN_IF_ERROR(ToStatus(run(TableKernel(), outputs, {}, &work), "building the tables"));
   }
-  const auto launch = [&](int team_size) {
+  const auto sample = [&](int team_size) {
     if (form_ == Form::kCooperative && team_size > 1)
-      return run(CooperativeKernel(), {team_size, scratch});
+      return run(CooperativeKernel(), outputs, {team_size, scratch}, &work);
     const bool lean = std::ranges::all_of(job.batches, &Batch::lean);
-    if (lean && work.layout.valid && first.greedy) return run(greedy_kernel, {team_size});
-    return run(lean ? LeanKernel() : SampleKernel(), {team_size});
+    GreedyWork greedy{first.logits, first.results.tokens, first.results.reasons};
+    if (lean && work.layout.valid && first.greedy)
+      return run(GreedyKernel(first.logits.dtype), outputs, {team_size}, &greedy);
+    return run(lean ? LeanKernel() : SampleKernel(), outputs, {team_size}, &work);
+  };
+  const auto finish = [&] {
+    if (!work.layout.valid || (first.wanted.tidy && !first.wanted.TokensOnly()))
+      return run(FinishKernel(), outputs, {}, &work);
+    ChainWork chains{first.drafts, first.results.tokens, first.results.reasons, SequencesOf(first)};
+    return run(ChainKernel(), CeilDiv<int64_t>(chains.sequences, kThreads), {}, &chains);
   };
   const int team_size = TeamSize(job);
-  cudaError_t error = launch(team_size);
+  cudaError_t error = sample(team_size);
   if (team_size > 1 && IsRefusal(error)) {
     (void)cudaGetLastError();
     refused_forms[device_] |= Bit(form_);
-    error = launch(1);
+    error = sample(1);
   }
-  if (job.finishes && first.drafted && error == cudaSuccess)
-    error = run(FinishKernel(), {}, FinishTidies(first) ? 1 : kThreads);
+  if (job.finishes && first.drafted && error == cudaSuccess) error = finish();
   return ToStatus(error, "launching the kernel");
 }
 

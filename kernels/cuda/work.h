@@ -26,7 +26,15 @@ struct GreedyWork {
   Column reasons;
 };
 
-// Every kernel takes Teams and its work, and runs outputs * teams.size blocks of kThreads.
+// Likewise for following drafts that are chains of one length, if there is nothing to tidy.
+struct ChainWork {
+  Column drafts;
+  Column tokens;
+  Column reasons;
+  int64_t sequences;
+};
+
+// Every kernel takes Teams and its work, and has blocks of kThreads.
 const void* SampleKernel();
 const void* CooperativeKernel();
 const void* LeanKernel();
@@ -35,12 +43,9 @@ const void* GreedyKernel(Dtype dtype);
 // Runs first if a batch has tables.
 const void* TableKernel();
 
-// Runs last if a batch has drafts. Unless it tidies, it takes a thread for each output.
+// One of these runs last if a batch has drafts. The second takes ChainWork.
 const void* FinishKernel();
-
-TD_SHARED bool FinishTidies(const Batch& batch) {
-  return batch.wanted.tidy && !batch.wanted.TokensOnly();
-}
+const void* ChainKernel();
 
 }  // namespace tokendraw::cuda
 
