@@ -18,7 +18,7 @@ TD_DEVICE Peak FindOwnPeak(const Strands<Packed>& row, const typename Strands<Pa
     if ((value > max) | (wins_ties & (value == max))) octet = index;
     max = MaxOrNan(max, value);
   };
-  row.Stream(ahead, [&](int, const auto& strand) {
+  row.template Stream<Strands<Packed>::kNarrow ? 2 : 0>(ahead, [&](int, const auto& strand) {
     add(strand.octet + kCellStrands, row.MaxOf(strand, 1), true);
     add(strand.octet, row.MaxOf(strand, 0), true);
   });

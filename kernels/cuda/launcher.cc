@@ -58,9 +58,23 @@ cudaLaunchConfig_t Configure(Form form, int64_t outputs, int team_size, bool ear
           .numAttrs = count};
 }
 
-std::array<const void*, 5> TeamKernels() {
-  return {GreedyKernel(Dtype::kF32), GreedyKernel(Dtype::kF16), GreedyKernel(Dtype::kBf16),
-          LeanKernel(), SampleKernel()};
+std::array<const void*, 6> TeamKernels() {
+  return {GreedyKernel(Dtype::kF32),
+          GreedyKernel(Dtype::kF16),
+          GreedyKernel(Dtype::kBf16),
+          LeanKernel(),
+          RoomyKernel(),
+          SampleKernel()};
+}
+
+// How many clusters of that size the GPU runs at once.
+int ResidentClusters(const void* kernel, int size) {
+  Attributes attributes{};
+  const cudaLaunchConfig_t config = Configure(Form::kCluster, 1, size, false, nullptr, attributes);
+  int clusters = 0;
+  if (cudaOccupancyMaxActiveClusters(&clusters, kernel, &config) == cudaSuccess) return clusters;
+  (void)cudaGetLastError();
+  return 0;
 }
 
 // Asks beforehand, because a refused launch would spoil a graph that is being captured.
@@ -68,18 +82,9 @@ int LargestCluster() {
   for (const void* kernel : TeamKernels()) {
     (void)cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
   }
-  int size = kMaxTeamSize;
-  for (; size > 1; size /= 2) {
-    Attributes attributes{};
-    const cudaLaunchConfig_t config =
-        Configure(Form::kCluster, 1, size, false, nullptr, attributes);
-    int clusters = 0;
-    if (cudaOccupancyMaxActiveClusters(&clusters, SampleKernel(), &config) == cudaSuccess &&
-        clusters > 0) {
-      break;
-    }
-  }
   (void)cudaGetLastError();
+  int size = kMaxTeamSize;
+  while (size > 1 && ResidentClusters(SampleKernel(), size) == 0) size /= 2;
   return size;
 }
 
@@ -134,6 +139,9 @@ absl::StatusOr<Launcher> Launcher::Create(int device, Form form) {
   launcher.early_start_ = kernel.ptxVersion >= 90 && !(early_start && *early_start == '0');
   launcher.resident_blocks_ = processors * blocks_each;
   launcher.max_team_size_ = form == Form::kCluster ? LargestCluster() : kMaxTeamSize;
+  launcher.roomy_teams_[1] = processors;
+  for (int size = 2; form == Form::kCluster && size <= launcher.max_team_size_; size *= 2)
+    launcher.roomy_teams_[size] = ResidentClusters(RoomyKernel(), size);
   return launcher;
 }
 
@@ -156,22 +164,22 @@ int Launcher::TeamSize(const Launchable& job) const {
   if (job.team_size > 0) return job.team_size;
   const int64_t outputs = OutputsOf(job);
   const int64_t row_bytes = std::ranges::max_element(job.batches, {}, &Batch::RowBytes)->RowBytes();
-  const auto widest = [](const Batch& batch) { return batch.logits.width; };
-  const int vocab = widest(*std::ranges::max_element(job.batches, {}, widest));
-  // Enough blocks for each to keep an index of its share.
-  const auto fewest = static_cast<int>(std::bit_ceil<unsigned>(CeilDiv(vocab, kMaxQuickSlice)));
-  for (const TuningRule& rule : kTuningRules) {
+  const auto fits = [&](const TuningRule& rule) {
     const int64_t blocks = outputs * rule.team_size;
     const bool possible = rule.team_size <= max_team_size_ &&
                           (form_ != Form::kCooperative ||
                            blocks <= std::min(resident_blocks_, kMaxCooperativeBlocks));
-    if (possible && row_bytes >= rule.min_row_bytes &&
-        static_cast<double>(blocks) <= rule.max_waves * resident_blocks_) {
-      return form_ == Form::kCluster ? std::clamp(fewest, rule.team_size, max_team_size_)
-                                     : rule.team_size;
-    }
-  }
-  return form_ == Form::kCluster ? std::min(fewest, max_team_size_) : 1;
+    return possible && row_bytes >= rule.min_row_bytes &&
+           static_cast<double>(blocks) <= rule.max_waves * resident_blocks_;
+  };
+  const TuningRule* rule = std::ranges::find_if(kTuningRules, fits);
+  const int tuned = rule != std::end(kTuningRules) ? rule->team_size : 1;
+  if (form_ != Form::kCluster) return tuned;
+  // Enough blocks for each to keep an index of its share.
+  int vocab = 0;
+  for (const Batch& batch : job.batches) vocab = std::max(vocab, batch.logits.width);
+  const auto fewest = static_cast<int>(std::bit_ceil<unsigned>(CeilDiv(vocab, kMaxQuickSlice)));
+  return std::clamp(fewest, tuned, max_team_size_);
 }
 
 absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
@@ -197,6 +205,8 @@ absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
     GreedyWork greedy{first.logits, first.results.tokens, first.results.reasons};
     if (lean && work.layout.valid && first.greedy)
       return run(GreedyKernel(first.logits.dtype), outputs, {team_size}, &greedy);
+    if (lean && outputs <= roomy_teams_[team_size])
+      return run(RoomyKernel(), outputs, {team_size}, &work);
     return run(lean ? LeanKernel() : SampleKernel(), outputs, {team_size}, &work);
   };
   const auto finish = [&] {

@@ -4,6 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -56,6 +57,7 @@ class Launcher {
   bool early_start_ = false;  // programmatic dependent launch
   int resident_blocks_ = 0;
   int max_team_size_ = 1;
+  std::array<int, kMaxTeamSize + 1> roomy_teams_{};  // by size, how many run at once in that kernel
 };
 
 }  // namespace tokendraw::cuda

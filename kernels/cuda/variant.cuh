@@ -16,6 +16,12 @@ inline constexpr bool kCooperative = true;
 inline constexpr bool kCooperative = false;
 #endif
 
+#ifdef TD_ROOMY_KERNEL
+inline constexpr int kBlocksPerProcessor = 1;
+#else
+inline constexpr int kBlocksPerProcessor = 2;
+#endif
+
 }  // namespace tokendraw::cuda
 
 #endif  // KERNELS_CUDA_VARIANT_CUH_

@@ -38,6 +38,7 @@ struct ChainWork {
 const void* SampleKernel();
 const void* CooperativeKernel();
 const void* LeanKernel();
+const void* RoomyKernel();
 const void* GreedyKernel(Dtype dtype);
 
 // Runs first if a batch has tables.

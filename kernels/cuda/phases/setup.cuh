@@ -154,14 +154,19 @@ TD_DEVICE void SetUp(TaskStorage& task, const Work& work, int index, const Team&
             [&](const Batch& batch, int64_t output) { SetUpByColumns(task, batch, output, team); });
 }
 
-// What follows from the parameters, a part for each of the last three warps. It is there after the
-// next barrier.
+// For one warp.
+TD_DEVICE void SetPlan(TaskStorage& task) {
+  const Plan plan = MakePlan(task.params, task.slice.vocab, task.slice.has(Slice::kProbabilities));
+  if (LaneId() == 0) task.plan = plan;
+}
+
+// What follows from the parameters, a part for each of the last three warps. Each way does this
+// while it waits for an exchange.
 TD_DEVICE void CompleteTask(TaskStorage& task, const Team& team) {
   if (team.warp < kWarps - 3) return;
   const bool probabilities = task.slice.has(Slice::kProbabilities);
   if (team.warp == kWarps - 1) {
-    const Plan plan = MakePlan(task.params, task.slice.vocab, probabilities);
-    if (LaneId() == 0) task.plan = plan;
+    SetPlan(task);
   } else if (team.warp == kWarps - 2) {
     const RandomWords words = WordsOf(task.params, task.first_sample());
     if (LaneId() == 0) task.first_words = words;

@@ -50,14 +50,14 @@ TD_DEVICE float BoundOfGroups(PostStorage& storage, const Team& team, const Grou
 struct PostedHead {
   uint64_t total;  // the row's
   int posted;
-  bool is_short;
+  bool serves;  // it is whole and short, and the task is not refused
 };
 
 // Posts the tokens from `bound` up, and every block learns how many they are. If it `weighs`, the
-// threads have contributed their parts of the total as Sums.
+// threads have contributed their parts of the total as Sums. It completes the task.
 template <typename Row>
-TD_DEVICE PostedHead PostHead(PostStorage& storage, const Team& team, const Index<Row>& index,
-                              float bound, bool weighs) {
+TD_DEVICE PostedHead PostHead(PostStorage& storage, const Team& team, TaskStorage& task,
+                              const Index<Row>& index, float bound, bool weighs) {
   struct Part {
     uint64_t total = 0;
     int count = 0;
@@ -69,7 +69,7 @@ TD_DEVICE PostedHead PostHead(PostStorage& storage, const Team& team, const Inde
         team.Post(&storage.posts[team.rank * room + place],
                   std::bit_cast<uint64_t>(Candidate{index.row.reader().ValueAt(id), id}));
       });
-  return team.Exchange<false>(
+  PostedHead head = team.Exchange<false>(
       [&] { return Part{weighs ? team.block().Contributed<Sum>().value : 0, count}; },
       [&](const Part& each) {
         if (LaneId() < kMaxTeamSize) storage.counts[LaneId()] = each.count;
@@ -77,7 +77,10 @@ TD_DEVICE PostedHead PostHead(PostStorage& storage, const Team& team, const Inde
         const bool complete = __all_sync(kAllLanes, each.count <= room);
         return PostedHead{weighs ? WarpSum(each.total) : 0, posted,
                           complete && posted > 0 && posted <= kShortHead};
-      });
+      },
+      [&] { CompleteTask(task, team); });
+  head.serves &= task.refusal == Reason::kNone;
+  return head;
 }
 
 // For the first block. A __syncthreads follows.

@@ -83,7 +83,7 @@ struct Index {
       return max;
     };
     if (!total.wanted()) {
-      row.Stream(ahead, note);
+      row.template Stream<Row::kPlain && Row::kNarrow>(ahead, note);
     } else {
       row.Stream(ahead, [&](int step, const auto& strand) {
         total.MakeRoomFor(note(step, strand));

@@ -65,7 +65,7 @@ template <typename Apart>
 TD_DEVICE void FinishPosted(QuickStorage& storage, const Team& team, const TaskStorage& task,
                             const PostedHead& head, float max, bool weighed) {
   const uint64_t* posts = team.Posted(storage.posts.posts, head.posted);
-  if (!head.is_short) return Apart::StartAgain(team);
+  if (!head.serves) return Apart::StartAgain(team);
   PutPosted(storage.short_head, storage.posts, team, posts, {max, task.plan.filter_scale, false});
   storage.short_head.Pad(head.posted);
   __syncthreads();  // the head is complete before its tokens are compared
@@ -98,14 +98,17 @@ TD_DEVICE void SampleQuickly(QuickStorage& storage, const Team& team, TaskStorag
   index.Build(ahead, team, total);
   const Pace leader{earliest.leader >= 0 ? row.reader().ValueAt(earliest.leader) : -kInfinity,
                     earliest.log_first};
-  const GroupMaxima groups = index.Complete(team, [&] { CompleteTask(task, team); });
+  const bool min_p = !route.by_head & (task.params.min_p > 0);
+  const GroupMaxima groups = index.Complete(team, [&] {
+    if (min_p & (team.warp == kWarps - 1)) SetPlan(task);
+  });
   const float max = groups.Max();
   if (!total.Serves(max)) return Apart::StartAgain(team);
   if (route.weighs) total.MakeRoomFor(max);
 
   if (!route.by_head) {
     RaceState state{own, total, leader, FromKey(groups.Highest()), max, kLowest};
-    if (task.params.min_p > 0) {
+    if (min_p) {
       __syncthreads();  // the plan is written before it is read
       state.cutoff = task.plan.MinPCutoff(max);
     }
@@ -118,10 +121,9 @@ TD_DEVICE void SampleQuickly(QuickStorage& storage, const Team& team, TaskStorag
   if (route.weighs) team.block().Contribute(Sum{total.InUnits(total.sum(), max)});
   const float bound =
       BoundOfGroups(storage.posts, team, groups, static_cast<int>(task.params.top_k));
-  if (task.refusal != Reason::kNone) return Apart::StartAgain(team);
-  const PostedHead head = PostHead(storage.posts, team, index, bound, route.weighs);
+  const PostedHead head = PostHead(storage.posts, team, task, index, bound, route.weighs);
   if (team.rank == 0) return FinishPosted<Apart>(storage, team, task, head, max, route.weighs);
-  if (!head.is_short) Apart::StartAgain(team);
+  if (!head.serves) Apart::StartAgain(team);
 }
 
 }  // namespace tokendraw::cuda

@@ -28,13 +28,15 @@ struct RaceFirstStorage {
 // cell also holds the end of the group before, so there two lanes share it.
 template <typename Row>
 TD_DEVICE Race::Group EstimateCells(RaceFirstStorage& storage, const Row& row, const Team& team,
-                                    const TaskStorage& task) {
+                                    TaskStorage& task) {
   const Slice& slice = row.reader().slice;
   const int skewed = slice.skew != 0;
   const int groups = row.cells().count << skewed;
   Race::Group earliest{kInfinity, -1};
   if (32 * team.warp >= groups) return earliest;
-  const Race race(WordsOf(task.params, 0), task.params.temperature, false);
+  const RandomWords words = WordsOf(task.params, 0);
+  if (ThreadId() == 0) task.first_words = words;
+  const Race race(words, task.params.temperature, false);
 #pragma unroll 1
   for (int first = 32 * team.warp; first < groups; first += kThreads) {
     const int i = first + LaneId();
@@ -82,7 +84,7 @@ template <typename Row, bool kThorough>
 class RaceFirst {
  public:
   TD_DEVICE RaceFirst(RaceFirstStorage& storage, IndexStorage& index, const Team& team,
-                      const TaskStorage& task, RaceState& state)
+                      TaskStorage& task, RaceState& state)
       : storage_(storage), index_(index), team_(team), task_(task), state_(state) {}
 
   // Without top-p.
@@ -172,7 +174,6 @@ class RaceFirst {
   TD_DEVICE Candidate FindWinner() const {
     const float trusted = TrustedPace();
     const float pace = SetPace(trusted);
-    if (task_.refusal != Reason::kNone) return {0, kCannotRace};
     const int contenders = CollectContenders(pace);
     const int warps = min(CeilDiv<unsigned>(contenders, 16), unsigned{kWarps});
     if (team_.warp < warps) team_.block().Contribute(Score(contenders));
@@ -185,7 +186,9 @@ class RaceFirst {
                                 return Candidate{all.value, !sound               ? kCannotRace
                                                             : all.Decide(race()) ? all.id
                                                                                  : kNearTie};
-                              });
+                              },
+                              [&] { CompleteTask(task_, team_); });
+    if (task_.refusal != Reason::kNone) return {0, kCannotRace};
     if (kThorough && winner.id == kNearTie)
       return RaceContendersExactly(storage_, team_, task_, contenders);
     return winner;
@@ -226,7 +229,7 @@ class RaceFirst {
   RaceFirstStorage& storage_;
   IndexStorage& index_;
   const Team& team_;
-  const TaskStorage& task_;
+  TaskStorage& task_;
   RaceState& state_;
 };
 

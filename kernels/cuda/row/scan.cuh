@@ -82,7 +82,9 @@ TD_DEVICE void ScanWhole(Slice slice, int first, int last, Visit visit) {
 TD_DEVICE void PrefetchForScan(const Row& row, const Seat& seat) {
 #if __CUDA_ARCH__ >= 900
   const int bytes = row.vocab << (row.dtype == Dtype::kF32 ? 2 : 1);
-  const int share = min((bytes - 16) >> seat.halvings(), 64 << 10) & -16;
+  // A grid that fills the GPU is slowed by more than what its blocks load first.
+  const int most = gridDim.x <= 64 ? 64 << 10 : 32 << 10;
+  const int share = min((bytes - 16) >> seat.halvings(), most) & -16;
   const uintptr_t end = (reinterpret_cast<uintptr_t>(row.data) + bytes) / 16 * 16;
   if (share <= 0) return;
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(end - (seat.rank + 1) * share),

@@ -140,16 +140,28 @@ class Strands {
     return ahead;
   }
 
-  // Calls visit(step, strand) for each of the thread's strands, from the last.
-  template <typename Visit>
-  TD_DEVICE void Stream(Ahead ahead, Visit visit) const {
-#pragma unroll 1
-    for (int step = last_step();;) {
+  // Calls visit(step, strand) for each of the thread's strands, from the last. A light visitor
+  // leaves registers for `kMore` of them on their way.
+  template <int kMore = 0, typename Visit>
+  TD_DEVICE void Stream(const Ahead& ahead, Visit visit) const {
+    constexpr int kCount = Ahead::kCount + kMore;
+    Strand ring[kCount];
+    int step = last_step();
 #pragma unroll
-      for (Strand& strand : ahead.strands) {
-        visit(step, strand);
+    for (int i = 0; i < kCount; ++i) {
+      if (i < Ahead::kCount) {
+        ring[i] = ahead.strands[i];
+      } else if (step >= Ahead::kCount) {
+        ring[i] = Fetch(step - i);
+      }
+    }
+#pragma unroll 1
+    while (true) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        visit(step, ring[i]);
         if (step == 0) return;
-        strand = Fetch(step-- - Ahead::kCount);
+        ring[i] = Fetch(step-- - kCount);
       }
     }
   }
