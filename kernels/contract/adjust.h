@@ -62,7 +62,7 @@ struct Penalties {
 TD_SHARED float ApplyEdit(float logit, const Edit& edit, const Penalties& penalties) {
   logit += edit.bias;
   if (edit.history & ~Edit::kBiased) {
-    logit = logit > 0 ? logit / penalties.repetition : logit * penalties.repetition;
+    logit = logit > 0 ? Divide(logit, penalties.repetition) : logit * penalties.repetition;
   }
   if (const uint32_t count = edit.history & Edit::kCount; count > 0) {
     logit -= penalties.frequency * static_cast<float>(count);

@@ -32,6 +32,36 @@ TD_SHARED float LeastFloatFrom(double limit) {
   return nearest < limit ? FromKey(ToKey(nearest) + 1) : nearest;
 }
 
+// a / b as IEEE 754 rounds it, but for the sign of a zero.
+//
+// On a GPU the operator calls a routine for extreme operands. In a kernel as deeply nested as ours,
+// nvcc 13.0 lets that routine borrow a convergence barrier on which the warp's other lanes wait.
+// They run on without the lane that divides, and the kernel traps. So this makes no call.
+TD_SHARED float Divide(float a, float b) {
+#ifdef __CUDA_ARCH__
+  const auto moderate = [](float x) { return (fabsf(x) > 0x1p-60F) & (fabsf(x) < 0x1p60F); };
+  const auto refine = []<typename T>(T numerator, T denominator, T inverse) {
+    inverse = fma(fma(-denominator, inverse, T{1}), inverse, inverse);
+    if (sizeof(T) == 8) inverse = fma(fma(-denominator, inverse, T{1}), inverse, inverse);
+    const T quotient = numerator * inverse;
+    return fma(fma(-denominator, quotient, numerator), inverse, quotient);
+  };
+  if (moderate(b) & (moderate(a) | (fabsf(a) == kInfinity))) {
+    float inverse;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(b));
+    return moderate(a) ? refine(a, b, inverse) : a * inverse;
+  }
+  // A quotient of floats is either a tie between two floats, which this gets exactly, or much
+  // further from one than this errs. It is NaN only if an operand is 0 or not finite.
+  double inverse;
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(inverse) : "d"(static_cast<double>(b)));
+  const double quotient = refine(static_cast<double>(a), static_cast<double>(b), inverse);
+  return static_cast<float>(quotient == quotient ? quotient : a * inverse);
+#else
+  return a / b;
+#endif
+}
+
 // The maximum weighs 2^40. Sums of integers do not depend on their order.
 inline constexpr uint64_t kTopWeight = uint64_t{1} << 40;
 
@@ -71,7 +101,7 @@ TD_SHARED uint64_t LogitWeight(float value, float max, float scale) {
 }
 
 TD_SHARED uint64_t ProbabilityWeight(float value, float max) {
-  const float ratio = value / max;
+  const float ratio = Divide(value, max);
   return ratio > 0 ? static_cast<uint64_t>((ratio < 1 ? ratio : 1) * 0x1p40F) : 0;
 }
 

@@ -10,7 +10,7 @@
 namespace tokendraw {
 
 TD_SHARED float Probability(uint64_t weight, uint64_t total) {
-  return static_cast<float>(weight) / static_cast<float>(total);
+  return Divide(static_cast<float>(weight), static_cast<float>(total));
 }
 
 TD_SHARED double LogprobTemperature(LogprobKind kind, const Params& params) {

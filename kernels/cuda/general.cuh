@@ -13,8 +13,8 @@
 #include "kernels/cuda/storage.cuh"
 
 // For the long ways. Inlined, they make the common ways spill registers, and so does a call that
-// returns. That is why each way ends by leaving the team. Do not make
-// them [[noreturn]]: built so with nvcc 13.0, a warp reached a barrier in parts and trapped.
+// returns. That is why each way ends by leaving the team. Each level of them also takes
+// convergence barriers from those below: see Divide in arithmetic.h.
 #define TD_DEVICE_APART __device__ __noinline__
 
 namespace tokendraw::cuda {

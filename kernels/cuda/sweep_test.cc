@@ -17,6 +17,9 @@
 #include "kernels/testing/scenario.h"
 
 namespace tokendraw::cuda {
+
+const void* DivideTestKernel();
+
 namespace {
 
 using testing::Check;
@@ -138,6 +141,15 @@ void Sweep(uint64_t first_seed, int64_t rows, int least_vocab, int most_vocab) {
   }
   EXPECT_EQ(failures, 0);
   std::cout << rows << " rows in " << Shapes().size() << " launch shapes\n";
+}
+
+TEST(Divide, EqualsTheOperatorOnFourBillionPairs) {
+  TD_NEED_GPU();
+  const testing::DeviceArray wrong(std::vector<int32_t>{0});
+  int32_t* address = wrong.get();
+  void* argument = static_cast<void*>(&address);
+  Check(cudaLaunchKernel(DivideTestKernel(), 4096, 256, &argument, 0, nullptr));
+  EXPECT_EQ(wrong.Read()[0], 0);
 }
 
 TEST(Sweep, SmallVocabularies) { Sweep(0, 1'000'000, 1, 4096); }

@@ -87,7 +87,7 @@ void Scenario::ChooseParams(Random& random) {
       .stream = static_cast<uint32_t>(random()),
       .filter_order = static_cast<FilterOrder>(random() % 5)};
   if (!batch_.probabilities) {
-    params_.repetition_penalty = OneOf(random, {1.0F, 1.3F, 0.7F});
+    params_.repetition_penalty = OneOf(random, {1.0F, 1.0F, 1.3F, 1.3F, 0.7F, 0.7F, 3e37F, 3e-39F});
     params_.frequency_penalty = OneOf(random, {0.0F, 0.4F});
     params_.presence_penalty = OneOf(random, {0.0F, -0.5F});
   }
@@ -108,9 +108,12 @@ void Scenario::ChooseParams(Random& random) {
   if (OneIn(random, 200)) params_.top_p = NAN;
   // Each lies in the batch or in a column of its own. The greedy kernel takes no column.
   const bool columns = params_.temperature > 0 || std::isnan(params_.top_p) || OneIn(random, 2);
+  // Nor do the lean kernels take one for a filter of the chain.
+  const int with_column =
+      IsChained(params_) || OneIn(random, 4) ? kNumParams : TD_PARAM_INDEX(top_n_sigma);
   for (int i = 0; i < kNumParams; ++i) {
     const Element value = GetParam(params_, i);
-    if (columns && OneIn(random, 2)) {
+    if (columns && i < with_column && OneIn(random, 2)) {
       batch_.params[i] = AppendColumn(std::vector{value.bits}, value.dtype);
     } else {
       SetParam(batch_.common, i, value);
