@@ -113,7 +113,9 @@ void Scenario::ChooseParams(Random& random) {
       IsChained(params_) || OneIn(random, 4) ? kNumParams : TD_PARAM_INDEX(top_n_sigma);
   for (int i = 0; i < kNumParams; ++i) {
     const Element value = GetParam(params_, i);
-    if (columns && i < with_column && OneIn(random, 2)) {
+    // Validate would refuse it in the batch, so only a column can bring a NaN to a kernel.
+    const bool invalid = IsRealParam(i) && std::isnan(value.Real());
+    if (columns && i < with_column && (OneIn(random, 2) || invalid)) {
       batch_.params[i] = AppendColumn(std::vector{value.bits}, value.dtype);
     } else {
       SetParam(batch_.common, i, value);
