@@ -8,18 +8,20 @@
 
 namespace tokendraw::cpu {
 
-float RowIndex::Reset(std::span<const float> values) {
+void RowIndex::Adopt(std::span<const float> values) {
   maxima_.resize(CeilDiv<size_t>(values.size(), kChunk));
   running_.resize(maxima_.size());
   row_ = {values, maxima_};
+}
+
+float RowIndex::Reset(std::span<const float> values) {
+  Adopt(values);
   return FindMaxima(values, maxima_.data());
 }
 
 float RowIndex::ResetToHead(const Row& row, int k) {
   copy_.resize(row.vocab);
-  maxima_.resize(CeilDiv(row.vocab, kChunk));
-  running_.resize(maxima_.size());
-  row_ = {copy_, maxima_};
+  Adopt(copy_);
   if (!FindNarrowMaxima(row, maxima_.data())) return NAN;
   const float bound = BoundFor(k);
   float max = -kInfinity;
@@ -36,10 +38,9 @@ float RowIndex::ResetToHead(const Row& row, int k) {
   return max;
 }
 
-void RowIndex::ResetToBand(const Chunked& row, const Band& band) {
+void RowIndex::ResetToBand(const Chunked row, const Band& band) {
   copy_.resize(row.values.size());
-  maxima_.resize(row.maxima.size());
-  running_.resize(row.maxima.size());
+  Adopt(copy_);
   for (size_t chunk = 0; chunk < maxima_.size(); ++chunk) {
     const bool reaches = row.maxima[chunk] >= band.low;
     maxima_[chunk] = -kInfinity;
@@ -52,7 +53,6 @@ void RowIndex::ResetToBand(const Chunked& row, const Band& band) {
         [high = band.high](float value) { return value <= high ? value : -kInfinity; });
     FindMaxima(part, &maxima_[chunk]);
   }
-  row_ = {copy_, maxima_};
 }
 
 float RowIndex::BoundFor(int k) {

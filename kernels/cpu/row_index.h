@@ -22,7 +22,7 @@ class RowIndex {
   float ResetToHead(const Row& row, int k);
   // Becomes a copy of `row`, which may be its own, without the values above the band. Only
   // questions about the band may follow, because chunks that lie below it are not copied.
-  void ResetToBand(const Chunked& row, const Band& band);
+  void ResetToBand(Chunked row, const Band& band);
 
   const Chunked& chunks() const { return row_; }
   float operator[](int id) const { return row_.values[id]; }
@@ -60,6 +60,9 @@ class RowIndex {
   Selector& selector() { return selector_; }
 
  private:
+  // Leaves the maxima to be filled in.
+  void Adopt(std::span<const float> values);
+
   Chunked row_;
   Selector selector_;
   std::vector<float> copy_;
