@@ -1,7 +1,8 @@
 // An output's controls, indexed by token, so that a GPU can apply them as it reads a row. A kernel
 // builds the table from the lists, in room that Staging sets aside:
 //
-//   | TableState | a ControlWord for every 32 tokens | an Edit for each edited token, by id |
+//   | TableHeader | an array for each member of ControlWord | an Edit for each edited token, by id
+//   | | the ids of those tokens, unless they are many |
 #ifndef KERNELS_BATCH_CONTROL_TABLE_H_
 #define KERNELS_BATCH_CONTROL_TABLE_H_
 
@@ -9,7 +10,14 @@
 
 namespace tokendraw {
 
-enum class TableState : int64_t { kIdle, kActive, kInvalid };
+enum class TableState : int32_t { kIdle, kActive, kInvalid };
+
+struct alignas(8) TableHeader {
+  TableState state;
+  int32_t num_edits;  // 0 unless it is active
+};
+
+inline constexpr int kMaxListedEdits = 16384;
 
 // The controls of 32 tokens, a bit each.
 struct ControlWord {
@@ -25,18 +33,30 @@ struct ControlWord {
 };
 
 struct ControlTable {
-  TableState* state;
-  ControlWord* words;
+  TableHeader* header;
+  uint32_t* allowed;
+  uint32_t* edited;
+  uint32_t* first_edits;
   Edit* edits;
+  int32_t* ids;
 
-  TD_SHARED static size_t EditsOffset(int32_t vocab) {
-    return sizeof(TableState) + CeilDiv(CeilDiv(vocab, 32), 2) * 2 * sizeof(ControlWord);
+  TD_SHARED static size_t Bytes(int32_t vocab, size_t edits) {
+    return sizeof(TableHeader) + Words(vocab) * sizeof(ControlWord) + edits * sizeof(Edit) +
+           (edits < kMaxListedEdits ? edits : kMaxListedEdits) * sizeof(int32_t);
   }
 
+  // A room's size is in edits.
   TD_SHARED static ControlTable At(const View& room, int32_t vocab) {
-    return {room.As<TableState>(), reinterpret_cast<ControlWord*>(room.As<TableState>() + 1),
-            reinterpret_cast<Edit*>(room.As<std::byte>() + EditsOffset(vocab))};
+    auto* words = reinterpret_cast<uint32_t*>(room.As<TableHeader>() + 1);
+    const int each = Words(vocab);
+    auto* edits = reinterpret_cast<Edit*>(words + 3 * each);
+    return {room.As<TableHeader>(), words, words + each,
+            words + 2 * each,       edits, reinterpret_cast<int32_t*>(edits + room.size)};
   }
+
+ private:
+  // An even number, which keeps the edits aligned.
+  TD_SHARED static int Words(int32_t vocab) { return 2 * CeilDiv<unsigned>(vocab, 64); }
 };
 
 }  // namespace tokendraw

@@ -160,7 +160,7 @@ Column Staging::ReserveTables(const Batch& batch, int64_t first, int64_t count, 
     return static_cast<size_t>(std::min<int64_t>(ids, batch.logits.width));
   };
   const auto bytes_of = [&](size_t edits) {
-    return Aligned(ControlTable::EditsOffset(batch.logits.width) + edits * sizeof(Edit));
+    return Aligned(ControlTable::Bytes(batch.logits.width, edits));
   };
   if (!tables.ragged) {
     tables.width = static_cast<int32_t>(edits_of(first));

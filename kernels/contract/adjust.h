@@ -34,7 +34,7 @@ TD_SHARED float WithoutFaults(float value, bool probabilities) {
 }
 
 // What the bias and the histories say about one token.
-struct Edit {
+struct alignas(8) Edit {
   static constexpr uint32_t kPrompted = 1U << 31;
   static constexpr uint32_t kBiased = 1U << 30;
   static constexpr uint32_t kCount = kBiased - 1;  // in the output

@@ -32,9 +32,11 @@ struct Wanted {
   int64_t first_sample = 0;  // where the server draws a long race in rounds
 
   TD_SHARED bool logprobs() const { return logprob_kind != LogprobKind::kNone; }
-  TD_SHARED bool TokensOnly() const {
-    return num_samples == 1 && first_sample == 0 && !kept && !probs && !logprobs();
+  // With or without log-probabilities.
+  TD_SHARED bool OneToken() const {
+    return num_samples == 1 && first_sample == 0 && !kept && !probs;
   }
+  TD_SHARED bool TokensOnly() const { return OneToken() && !logprobs(); }
 };
 
 // X(name, dtype, elements for each output, what a failed output shows if it is tidied). The sizes

@@ -54,14 +54,14 @@ absl::Status CheckRoom(size_t needed, size_t room) {
 
 }  // namespace
 
-// An output's parameters and the headers of its lists take under 384 bytes. Its lists and its
-// table each take at most its share of max_control_bytes.
+// An output's parameters and the headers of its lists take under 384 bytes. Its lists take at
+// most its share of max_control_bytes, and its table one and a half times that: 12 bytes an id.
 CudaSampler::CudaSampler(const tokendraw_options& options, const cuda::Launcher& launcher)
     : device_(options.device),
       grow_(options.grow != 0),
       launcher_(launcher),
       host_bytes_(384 * (options.max_outputs + 2) + options.max_control_bytes),
-      device_bytes_(host_bytes_ + options.max_control_bytes) {}
+      device_bytes_(host_bytes_ + options.max_control_bytes * 3 / 2) {}
 
 absl::StatusOr<std::unique_ptr<CudaSampler>> CudaSampler::Create(const tokendraw_options& options) {
   TD_RETURN_IF_ERROR(ValidateRange("max_outputs", options.max_outputs, 0, kMaxOutputs));

@@ -280,6 +280,28 @@ TEST_P(CudaSamplerTest, DenseProbabilitiesUnderControlsAndMasks) {
   EXPECT_TRUE(probs.Read() == expected);
 }
 
+TEST_P(CudaSamplerTest, TheRoomThatTheHeaderStatesHoldsLongBiasLists) {
+  constexpr int kIds = 16000;
+  const auto sampler =
+      CudaSampler::Create({.form = GetParam(),
+                           .max_outputs = kRows,
+                           .max_control_bytes = kRows * (CeilDiv(3 * kVocab, 8) + 8 * kIds)})
+          .value();
+  std::vector<int32_t> ids(kIds);
+  std::iota(ids.begin(), ids.end(), 0);
+  std::vector<float> biases(kIds, -1);
+  biases.back() = 100;
+  const std::vector controls(
+      kRows, tokendraw_controls{
+                 .biased = {ids.data(), kIds}, .biases = biases.data(), .repetition_penalty = 1});
+  const auto params = MixedParams(0);
+  tokendraw_batch batch = Call(params);
+  batch.controls = controls.data();
+  batch.num_controls = kRows;
+  ASSERT_EQ(sampler->Sample(batch, nullptr), absl::OkStatus());
+  EXPECT_EQ(tokens_->Read(), std::vector(kRows, ids.back()));
+}
+
 TEST_P(CudaSamplerTest, RefusesWhatWouldEndTheContext) {
   const auto params = MixedParams(0);
   tokendraw_batch batch = Call(params);

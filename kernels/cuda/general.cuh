@@ -248,18 +248,35 @@ TD_DEVICE void SampleRow(Storage& storage, const Team& team, const RowTop& top) 
   DrawAndLeave(storage, team, top.max, cutoff);
 }
 
+// What the general way's phases expect of the storage, before a __syncthreads.
+TD_DEVICE void Clear(Storage& storage) {
+  storage.bins.ClearOwnBin();
+  if (ThreadId() == 0) storage.found.collected = 0;
+}
+
+// After the quick way has drawn a token under controls. Raw log-probabilities need nothing else
+// from it.
+TD_DEVICE void ReportRawAndLeave(const Seat& seat) {
+  __syncthreads();  // nobody still reads what the report overwrites
+  Clear(BlockStorage());
+  ReportAndLeave(seat, 0, {});
+}
+
 // The general way. If it comes `again`, after the quick way, the block may have been left alone.
 TD_DEVICE_APART void SampleAndLeave(const Seat seat, bool again) {
   Storage& storage = BlockStorage();
   const Team team{seat, storage.team};
   if (again) {
     __syncthreads();  // nobody still reads what this way overwrites
-    if (ThreadId() == 0) storage.task.slice.Share(seat);
+    if (ThreadId() == 0) {
+      storage.task.slice.Share(seat);
+      storage.task.owes_raw_report = false;
+    }
     __syncthreads();  // the slice is written before it is read
   }
-  storage.bins.ClearOwnBin();
-  if (ThreadId() == 0) storage.found.collected = 0;
+  Clear(storage);
   const Slice slice = storage.task.slice;
+  if (slice.has(Slice::kControls)) storage.task.adjustments.PrefetchFor(slice);
   __syncwarp();  // a warp's lanes start the scan together, which keeps their loads coalesced
   const RowTop top = FindTop(storage.top, team, {slice, storage.task.adjustments},
                              [&] { CompleteTask(storage.task, team); });

@@ -19,8 +19,8 @@ TD_DEVICE Peak FindOwnPeak(const Strands<Packed>& row, const typename Strands<Pa
     max = MaxOrNan(max, value);
   };
   row.template Stream<Strands<Packed>::kNarrow ? 2 : 0>(ahead, [&](int, const auto& strand) {
-    add(strand.octet + kCellStrands, row.MaxOf(strand, 1), true);
-    add(strand.octet, row.MaxOf(strand, 0), true);
+    add(strand.octet + kCellStrands, StoredMax<Packed>(strand.stored[1]), true);
+    add(strand.octet, StoredMax<Packed>(strand.stored[0]), true);
   });
   const Slice& slice = row.reader().slice;
   const int edge_octet = (EdgeId(slice) + slice.skew) / 8U;

@@ -58,12 +58,13 @@ cudaLaunchConfig_t Configure(Form form, int64_t outputs, int team_size, bool ear
           .numAttrs = count};
 }
 
-std::array<const void*, 6> TeamKernels() {
+std::array<const void*, 7> TeamKernels() {
   return {GreedyKernel(Dtype::kF32),
           GreedyKernel(Dtype::kF16),
           GreedyKernel(Dtype::kBf16),
           LeanKernel(),
           RoomyKernel(),
+          RoomyLeanKernel(),
           SampleKernel()};
 }
 
@@ -205,8 +206,8 @@ absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
     GreedyWork greedy{first.logits, first.results.tokens, first.results.reasons};
     if (lean && work.layout.valid && first.greedy)
       return run(GreedyKernel(first.logits.dtype), outputs, {team_size}, &greedy);
-    if (lean && outputs <= roomy_teams_[team_size])
-      return run(RoomyKernel(), outputs, {team_size}, &work);
+    if (outputs <= roomy_teams_[team_size])
+      return run(lean ? RoomyLeanKernel() : RoomyKernel(), outputs, {team_size}, &work);
     return run(lean ? LeanKernel() : SampleKernel(), outputs, {team_size}, &work);
   };
   const auto finish = [&] {

@@ -1,6 +1,6 @@
-// The lean kernel with twice the registers, for a grid that gives each block a multiprocessor.
+// The kernel for any batch with twice the registers, for a grid that gives each block a
+// multiprocessor.
 
-#define TD_LEAN_KERNEL
 #define TD_ROOMY_KERNEL
 #include "kernels/cuda/sample.cuh"
 

@@ -63,17 +63,24 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
   storage.quick.index.Clear(seat);
   team.AwaitOpen();
   __syncthreads();  // the task is written before it is read
-  // The lean kernel asks for the row before it works out the whole route.
-  const bool hopeful =
-      kLean ? (task.params.draw == Draw::kRace) | (task.params.top_k > 0) : Route(task, seat).quick;
-  if (task.slice.has(Slice::kControls)) task.adjustments.PrefetchFor(task.slice, hopeful);
+  // The whole route is worked out while the row is on its way.
+  const bool controlled = task.slice.has(Slice::kControls);
+  const bool greedy = controlled & (task.params.temperature == 0) & Route::PaysForGreedy(seat);
+  const bool hopeful = ((task.params.draw == Draw::kRace) | (task.params.top_k > 0) | greedy) &
+                       (task.TokensOnly() | (controlled & task.owes_raw_report)) &
+                       !task.slice.has(Slice::kProbabilities);
   if (!hopeful) return SampleAndLeave(seat, false);
   QuickStorage& quick = storage.quick;
   const Dtype dtype = task.slice.dtype;
   if constexpr (!kLean) {
-    if (!task.slice.plain()) {
-      if (dtype != Dtype::kBf16) return SampleQuickly<Strands<>, Apart>(quick, team, task);
-      return SampleQuickly<Strands<__nv_bfloat162, false>, Apart>(quick, team, task);
+    if (controlled) {
+      if (dtype == Dtype::kBf16) {
+        SampleQuickly<Strands<__nv_bfloat162, false>, Apart>(quick, team, task);
+      } else {
+        SampleQuickly<Strands<>, Apart>(quick, team, task);
+      }
+      if (task.owes_raw_report) ReportRawAndLeave(seat);
+      return;
     }
   }
   if (dtype == Dtype::kBf16)

@@ -57,7 +57,7 @@ struct Builder {
     valid &= lists.ForEachEdit([&](int32_t id, const Edit&) { mark(storage.edited, id); });
     restricted = __syncthreads_or(restricted);  // every bit is set before they are read
     for (int i = ThreadId(); i < words; i += kThreads) {
-      table.words[first_word + i].allowed = restricted ? storage.marks[i] : ~0U;
+      table.allowed[first_word + i] = restricted ? storage.marks[i] : ~0U;
     }
 
     uint32_t place = 0;
@@ -76,24 +76,27 @@ struct Builder {
     __syncthreads();  // the places are known and the edits clear before any is added to
 
     for (int i = ThreadId(); i < words; i += kThreads) {
-      table.words[first_word + i].edited = storage.edited[i];
-      table.words[first_word + i].first_edit = storage.marks[i];
+      table.edited[first_word + i] = storage.edited[i];
+      table.first_edits[first_word + i] = storage.marks[i];
     }
     valid &= lists.ForEachId(controls.banned_token_ids, [&](int32_t, int32_t id) {
       active = true;
-      if (word_of(id) < words) atomicAnd(&table.words[id / 32U].allowed, ~(1U << id % 32U));
+      if (word_of(id) < words) atomicAnd(&table.allowed[id / 32U], ~(1U << id % 32U));
     });
     if (fits)
       lists.ForEachEdit([&](int32_t id, const Edit& part) {
         if (word_of(id) < words)
-          AddEdit({0, storage.edited[word_of(id)], storage.marks[word_of(id)]}, id % 32U, part);
+          AddEdit({0, storage.edited[word_of(id)], storage.marks[word_of(id)]}, id, part);
       });
     __syncthreads();  // the window is done with before the next one clears it
   }
 
-  TD_DEVICE void AddEdit(const ControlWord& word, int bit, const Edit& part) {
+  TD_DEVICE void AddEdit(const ControlWord& word, int32_t id, const Edit& part) {
+    const int bit = id % 32U;
     if (!(word.edited >> bit & 1)) return;  // only if the list was rewritten meanwhile
-    Edit& edit = table.edits[word.EditAt(bit)];
+    const uint32_t place = word.EditAt(bit);
+    if (place < kMaxListedEdits) table.ids[place] = id;
+    Edit& edit = table.edits[place];
     __builtin_assume(__isGlobal(&edit));
     if (part.history == Edit::kBiased) {
       edit.bias = part.bias;
@@ -140,10 +143,11 @@ __global__ void __launch_bounds__(kThreads, 1024 / kThreads)
   // Both are votes, and order nothing.
   const bool valid = __syncthreads_and(builder.valid);
   const bool active = __syncthreads_or(builder.active);
-  if (ThreadId() == 0)
-    *builder.table.state = !valid   ? TableState::kInvalid
-                           : active ? TableState::kActive
-                                    : TableState::kIdle;
+  if (ThreadId() != 0) return;
+  *builder.table.header =
+      !valid   ? TableHeader{TableState::kInvalid}
+      : active ? TableHeader{TableState::kActive, static_cast<int32_t>(builder.edits)}
+               : TableHeader{TableState::kIdle};
 }
 
 }  // namespace

@@ -39,6 +39,7 @@ const void* SampleKernel();
 const void* CooperativeKernel();
 const void* LeanKernel();
 const void* RoomyKernel();
+const void* RoomyLeanKernel();
 const void* GreedyKernel(Dtype dtype);
 
 // Runs first if a batch has tables.

@@ -170,11 +170,13 @@ void Scenario::ChooseResults(Random& random) {
       .kept = OneIn(random, 2),
       .probs = OneIn(random, 8)};
   if (wanted.kept) wanted.max_kept = OneOf(random, {vocab_, vocab_, vocab_, 0, 10});
-  // One token and no more has ways of its own on both backends.
-  if (OneIn(random, 3)) {
-    wanted = {};
-  } else if (OneIn(random, 2)) {
-    wanted.logprob_kind = static_cast<LogprobKind>(1 + random() % 4);
+  // One token has ways of its own, alone and with raw log-probabilities.
+  const bool one_token = OneIn(random, 2);
+  if (one_token) wanted = {};
+  if (OneIn(random, one_token ? 3 : 2)) {
+    wanted.logprob_kind = one_token && OneIn(random, 2)
+                              ? LogprobKind::kRaw
+                              : static_cast<LogprobKind>(1 + random() % 4);
     const auto any_n = static_cast<int>(random() % (vocab_ + 1));
     wanted.top_n = std::min(vocab_, OneOf(random, {0, 1, 5, 20, any_n % 600, any_n}));
     batch_.logprob_token_ids = AppendColumn(SomeIds(random, vocab_, 20), Dtype::kI32);

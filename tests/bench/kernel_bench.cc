@@ -96,7 +96,7 @@ class Timer {
       batch.params[i] = {reinterpret_cast<uint64_t*>(params_.get()) + i, 0, 1,
                          GetParam(params, i).dtype, Place::kDevice};
     }
-    if (params.temperature == 0) batch.common = params;
+    if (params.temperature == 0) batch.common.temperature = 0;
     batch.logits = Column::Dense(row_.data, row_.dtype, Place::kDevice, row_.vocab);
     batch.results.tokens = OnDevice(tokens_, Dtype::kI32);
     batch.rows = rows;
@@ -296,7 +296,7 @@ void Drafts(Timer& timer) {
 }
 
 void WithControls(Timer& timer) {
-  constexpr int kBatch = 64;
+  constexpr int kBatch = 256;
   constexpr int kWords = CeilDiv(kVocab, 32);
   constexpr int kTopN = 5;
   constexpr int kHistory = 2000;
@@ -311,10 +311,15 @@ void WithControls(Timer& timer) {
   const DeviceArray<float> scores(kBatch * (kTopN + 1));
 
   timer.Fill(RowKind::kPeaked, Dtype::kBf16, kVocab);
-  const double plain = timer.Time(kTopKThenTopP, kBatch);
+  std::puts("controls: greedy/top_k_first/top_p by the race, at batch 1 8 64 256");
   const auto line = [&](const char* name, const Batch& work) {
-    const double time = timer.Time(kTopKThenTopP, kBatch, 0, work);
-    std::printf("%s: %.1f us, %.2f times plain\n", name, time, time / plain);
+    std::printf("%s:", name);
+    for (const int batch : {1, 8, 64, kBatch}) {
+      const auto time = [&](const Params& params) { return timer.Time(params, batch, 0, work); };
+      std::printf(" %.1f/%.1f/%.1f", time({.temperature = 0}), time(kTopKThenTopP),
+                  time({.top_p = 0.9, .draw = Draw::kRace}));
+    }
+    std::puts("");
   };
   line("plain", {});
   Batch work{.mask = OnDevice(device_mask, Dtype::kU32, kWords)};

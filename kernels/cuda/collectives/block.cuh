@@ -57,11 +57,13 @@ struct Block {
     return Contributed<T>();
   }
 
-  // The values of the threads before this one, and of all.
-  TD_DEVICE Prefix PrefixOf(uint64_t value) {
-    const uint64_t running = WarpRunningSum(value);
+  // The values of the threads before this one, and of all. An `idle` warp has only zeros, and gets
+  // no answer.
+  TD_DEVICE Prefix PrefixOf(uint64_t value, bool idle = false) {
+    const uint64_t running = idle ? 0 : WarpRunningSum(value);
     if (LaneId() == 31) partials[WarpId()].As<uint64_t>() = running;
     __syncthreads();  // every warp's sum is written before any is read
+    if (idle) return {};
     const Prefix warps =
         PrefixAt(WarpId(), LaneId() < kWarps ? partials[LaneId()].As<uint64_t>() : 0);
     return {warps.before + running - value, warps.total};

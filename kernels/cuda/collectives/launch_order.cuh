@@ -23,6 +23,14 @@ TD_DEVICE T LoadGlobal(const T* address) {
   return *address;
 }
 
+// The compiler would make a branch of it, and then wait for each such load before the next.
+TD_DEVICE uint32_t LoadGlobalIf(bool condition, const uint32_t* address, uint32_t otherwise) {
+  asm("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.u32 %0, [%1]; }"
+      : "+r"(otherwise)
+      : "l"(address), "r"(uint32_t{condition}));
+  return otherwise;
+}
+
 }  // namespace tokendraw::cuda
 
 #endif  // KERNELS_CUDA_COLLECTIVES_LAUNCH_ORDER_CUH_

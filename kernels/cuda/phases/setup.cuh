@@ -29,6 +29,7 @@ struct TaskStorage {
   bool valid_lists;
   Reason refusal;
   bool tokens_only;
+  bool owes_raw_report;  // it wants one token and raw log-probabilities, and the quick way has it
 
   TD_DEVICE Reader reader() const { return {slice, adjustments}; }
   TD_DEVICE bool TokensOnly() const { return kLean || tokens_only; }
@@ -52,17 +53,18 @@ static_assert(kPrefetchWarp < kWarps);
 TD_DEVICE void SetUpAdjustments(TaskStorage& task, const Batch& batch, int64_t output) {
   const View room = batch.tables[output];
   const ControlTable table = ControlTable::At(room, batch.logits.width);
-  const TableState state = room ? *table.state : TableState::kIdle;
-  task.valid_lists = state != TableState::kInvalid;
+  const TableHeader header = room ? *table.header : TableHeader{TableState::kIdle};
+  task.valid_lists = header.state != TableState::kInvalid;
   task.adjustments.mask = batch.mask.Flat(output);
-  task.adjustments.words = state == TableState::kActive ? table.words : nullptr;
-  task.adjustments.edits = table.edits;
-  if (batch.mask || state == TableState::kActive) task.slice.steps |= Slice::kControls;
+  task.adjustments.table = table;
+  task.adjustments.header = header;
+  if (batch.mask || header.state == TableState::kActive) task.slice.steps |= Slice::kControls;
 }
 
 TD_DEVICE void SetUpWanted(TaskStorage& task, const Batch& batch, int64_t output) {
   const Wanted wanted = task.wanted = batch.wanted;
   task.tokens_only = wanted.TokensOnly();
+  task.owes_raw_report = wanted.OneToken() && wanted.logprob_kind == LogprobKind::kRaw;
   if (!wanted.logprobs()) return;
   task.logprob_token_ids = batch.logprob_token_ids.Flat(output);
   task.target_id = batch.target_ids.Flat(output);

@@ -234,16 +234,11 @@ class ShortHead {
     }
     __syncthreads();  // the weights are in id order before they are summed
     const Entry entry = ThreadId() < count_ ? storage_.reordered[ThreadId()] : Entry{};
-    const uint64_t through = HasTokens() ? WarpRunningSum(entry.own.bits) : 0;
-    if (LaneId() == 31) team_.block().partials[team_.warp].As<uint64_t>() = through;
-    __syncthreads();  // every warp's sum is written before any is read
+    const Prefix weights = team_.block().PrefixOf(entry.own.bits, !HasTokens());
     if (!HasTokens()) return;
-    const Prefix warps = PrefixAt(
-        team_.warp, LaneId() < kWarps ? team_.block().partials[LaneId()].As<uint64_t>() : 0);
-    const uint64_t before = warps.before + through - entry.own.bits;
     // Only a row that is rewritten under the kernel can have no weight at all.
-    if (Portion(task_.first_words.FirstTwo(), warps.total) - before < entry.own.bits ||
-        (warps.total == 0 && ThreadId() == 0)) {
+    if (Portion(task_.first_words.FirstTwo(), weights.total) - weights.before < entry.own.bits ||
+        (weights.total == 0 && ThreadId() == 0)) {
       task_.results.tokens.Set(0, entry.token.id);
     }
   }

@@ -4,8 +4,8 @@
 #ifndef KERNELS_CUDA_QUICK_INDEX_CUH_
 #define KERNELS_CUDA_QUICK_INDEX_CUH_
 
+#include "kernels/cuda/quick/controls.cuh"
 #include "kernels/cuda/quick/rough_weights.cuh"
-#include "kernels/cuda/row/strands.cuh"
 
 namespace tokendraw::cuda {
 
@@ -15,7 +15,7 @@ static_assert(kMaxSteps <= 32, "a set of steps is one word");
 inline constexpr int kQuickGroups = 256;
 
 struct IndexStorage {
-  __nv_bfloat16 ceilings[kMaxSteps][kThreads];  // the maxima, rounded up
+  __nv_bfloat16 ceilings[kMaxSteps][kThreads];  // the maxima, rounded up; before that, the marks
   // The team's threads form groups, an equal share in each block. These are their maxima.
   alignas(16) Key groups[kQuickGroups];
   int collected;  // it only grows, which spares a barrier
@@ -23,6 +23,15 @@ struct IndexStorage {
   TD_DEVICE Key& OwnGroup(const Seat& seat) {
     const int each = kQuickGroups >> seat.halvings();
     return groups[seat.rank * each + (ThreadId() & (each - 1))];
+  }
+
+  // For any thread.
+  TD_DEVICE void Raise(unsigned strand, float value) {
+    auto* pair = reinterpret_cast<uint32_t*>(ceilings) + strand / 2;
+    const int shift = strand % 2 * 16;
+    const uint32_t raised = __bfloat16_as_ushort(__float2bfloat16_ru(value)) << shift;
+    for (uint32_t seen = atomicOr(pair, 0); WidenBf16(seen >> shift) < value;)
+      seen = atomicCAS(pair, seen, (seen & ~(0xFFFFU << shift)) | raised);
   }
 
   // A __syncthreads follows.
@@ -62,7 +71,7 @@ struct GroupMaxima {
 // A thread's own part of the index.
 struct IndexState {
   float edge = -kInfinity;
-  float max = -kInfinity;  // of its strands
+  float max = -kInfinity;  // of its strands; with controls, +inf, since any thread may raise them
   int collected = 0;       // by the block, in earlier calls
 };
 
@@ -76,24 +85,15 @@ struct Index {
   // Adds the thread's values to `total`, if that is wanted. Complete follows.
   TD_DEVICE void Build(const typename Row::Ahead& ahead, const Seat& seat,
                        RoughTotal& total) const {
-    const auto note = [&](int step, const auto& strand) {
-      const float max = MaxOrNan(row.MaxOf(strand, 0), row.MaxOf(strand, 1));
-      storage.ceilings[step][ThreadId()] = __float2bfloat16_ru(max);
-      own.max = MaxOrNan(own.max, max);
-      return max;
-    };
-    if (!total.wanted()) {
-      row.template Stream<Row::kPlain && Row::kNarrow>(ahead, note);
+    if constexpr (Row::kPlain) {
+      ScanPlain(ahead, total);
     } else {
-      row.Stream(ahead, [&](int step, const auto& strand) {
-        total.MakeRoomFor(note(step, strand));
-        total.Add(row.Half(strand, 0));
-        total.Add(row.Half(strand, 1));
-      });
-      total.MakeRoomFor(own.edge);
-      total.Add(own.edge);
+      ScanUntouched(ahead, total);
+      AddEdited(total);
     }
+    if (total.wanted()) total.Include(own.edge);
     const float max = MaxOrNan(own.max, own.edge);
+    if (!Row::kPlain) own.max = kInfinity;
     atomicMax(&storage.OwnGroup(seat), max != max ? INT32_MAX : ToKey(max));
   }
 
@@ -161,6 +161,47 @@ struct Index {
   }
 
  private:
+  TD_DEVICE float Note(int step, float max) const {
+    storage.ceilings[step][ThreadId()] = __float2bfloat16_ru(max);
+    own.max = MaxOrNan(own.max, max);
+    return max;
+  }
+
+  TD_DEVICE void ScanPlain(const typename Row::Ahead& ahead, RoughTotal& total) const {
+    const auto note = [&](int step, const auto& strand) { return Note(step, row.MaxOf(strand)); };
+    if (!total.wanted()) return row.template Stream<Row::kNarrow>(ahead, note);
+    row.Stream(ahead, [&](int step, const auto& strand) {
+      total.MakeRoomFor(note(step, strand));
+      total.Add(row.Half(strand, 0));
+      total.Add(row.Half(strand, 1));
+    });
+  }
+
+  TD_DEVICE void ScanUntouched(const typename Row::Ahead& ahead, RoughTotal& total) const {
+    MarkUntouched(row, reinterpret_cast<uint8_t*>(storage.ceilings));
+    __syncthreads();  // the marks are written before they are read
+    row.Stream(ahead, [&](int step, const auto& strand) {
+      const uint32_t marks = __bfloat16_as_ushort(storage.ceilings[step][ThreadId()]);
+      const Octet first = row.Marked(strand, 0, marks);
+      const Octet second = row.Marked(strand, 1, marks);
+      const float max = Note(step, MaxOrNan(MaxOrNan(first), MaxOrNan(second)));
+      if (!total.wanted()) return;
+      total.MakeRoomFor(max);
+      total.Add(first);
+      total.Add(second);
+    });
+  }
+
+  // An edited token counts for the group and the total of the thread that comes upon it.
+  TD_DEVICE void AddEdited(RoughTotal& total) const {
+    __syncthreads();  // the ceilings are written before any is raised
+    ForEachEdited(row, [&](int strand, float value) {
+      storage.Raise(strand, value);
+      own.max = MaxOrNan(own.max, value);
+      if (total.wanted()) total.Include(value);
+    });
+  }
+
   TD_DEVICE static int CellAt(int step) { return step * kStepCells + threadIdx.x / kCellStrands; }
 };
 

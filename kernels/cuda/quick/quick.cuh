@@ -1,4 +1,5 @@
-// The quick way, for an output that wants one token: with a small k, or by a race without top-k.
+// The quick way, for an output that wants one token: with a small k, by a race without top-k, or
+// greedily under controls.
 //
 //   index the row -> race first                   (race_first.cuh)
 //                 -> list the head -> cut -> draw (head.cuh, ../phases/short_head.cuh)
@@ -31,7 +32,9 @@ struct Route {
   bool quick;
   bool by_head;
   bool weighs;  // top-p needs the row's total
+  bool greedy = false;
 
+  // As for a row without controls.
   TD_DEVICE Route(const TaskStorage& task, const Seat& seat) {
     const Params& params = task.params;
     const bool race = params.draw == Draw::kRace;
@@ -42,11 +45,36 @@ struct Route {
     const bool after_min_p = (params.min_p > 0) & (params.filter_order == FilterOrder::kMinPFirst);
     const bool race_suits = race & (params.top_p >= 0.5) & !(weighs & after_min_p);
     quick = (by_head ? head_suits : race_suits) & (params.temperature > 0x1p-40) &
-            (params.temperature < 0x1p40) & (Cells(task.slice, seat).count <= kMaxCells) &
-            (kLean || (task.TokensOnly() && !task.slice.has(Slice::kProbabilities) &&
-                       (!IsChained(params) || (by_head && StaysInHead(params)))));
+            (params.temperature < 0x1p40) & Fits(task, seat) &
+            (kLean || !IsChained(params) || (by_head && StaysInHead(params)));
+  }
+
+  TD_DEVICE void AllowForControls(const TaskStorage& task, const Seat& seat) {
+    greedy = task.params.temperature == 0;
+    if (greedy) {
+      quick = Fits(task, seat) & PaysForGreedy(seat);
+      by_head = true;
+      weighs = false;
+    }
+    quick &= task.adjustments.header.num_edits <= kMaxListedEdits;
+    // With a rough total the first block may start again alone, and a report needs the team.
+    quick &= !(task.owes_raw_report & by_head & weighs);
+  }
+
+  // A larger team has so little to scan that marking the controls first costs more than it saves.
+  TD_DEVICE static bool PaysForGreedy(const Seat& seat) { return seat.size <= 2; }
+
+  TD_DEVICE static bool Fits(const TaskStorage& task, const Seat& seat) {
+    return Cells(task.slice, seat).count <= kMaxCells;
   }
 };
+
+// For the first warp, once the head is complete.
+TD_DEVICE int32_t LowestId(const ShortHeadStorage& storage, int count) {
+  int32_t id = INT32_MAX;
+  for (int i = LaneId(); i < count; i += 32) id = min(id, storage.entries[i].token.id);
+  return WarpMin(id);
+}
 
 // For the whole block.
 TD_DEVICE Band RunChainInHead(ShortHeadStorage& storage, const Team& team, const TaskStorage& task,
@@ -63,16 +91,20 @@ TD_DEVICE Band RunChainInHead(ShortHeadStorage& storage, const Team& team, const
 // For the first block, once the head is posted.
 template <typename Apart>
 TD_DEVICE void FinishPosted(QuickStorage& storage, const Team& team, const TaskStorage& task,
-                            const PostedHead& head, float max, bool weighed) {
+                            const PostedHead& head, float max, const Route& route) {
   const uint64_t* posts = team.Posted(storage.posts.posts, head.posted);
   if (!head.serves) return Apart::StartAgain(team);
   PutPosted(storage.short_head, storage.posts, team, posts, {max, task.plan.filter_scale, false});
   storage.short_head.Pad(head.posted);
   __syncthreads();  // the head is complete before its tokens are compared
+  if (route.greedy) {
+    if (team.warp == 0) task.results.tokens.Set(0, LowestId(storage.short_head, head.posted));
+    return;
+  }
   const ShortHead short_head(storage.short_head, team, task, max, head.posted);
   short_head.Compare();
   if (!kLean && task.plan.chained) return Apart::FinishChain(max, head.posted);
-  const Cuts cuts = short_head.Cut({weighed, head.total, MarginOf(head.total)});
+  const Cuts cuts = short_head.Cut({route.weighs, head.total, MarginOf(head.total)});
   if (!short_head.Draw(cuts)) Apart::RaceHeadExactly(max, head.posted, cuts);
 }
 
@@ -89,7 +121,8 @@ TD_DEVICE void SampleQuickly(QuickStorage& storage, const Team& team, TaskStorag
   const Row row(task.reader(), team);
   const auto ahead = row.Start();
   IndexState own{row.OwnEdge(team)};
-  const Route route(task, team);
+  Route route(task, team);
+  if (!Row::kPlain) route.AllowForControls(task, team);
   if (!route.quick) return Apart::StartAgain(team);
   const Race::Group earliest =
       route.by_head ? Race::Group{0, -1} : EstimateCells(storage.race, row, team, task);
@@ -119,10 +152,11 @@ TD_DEVICE void SampleQuickly(QuickStorage& storage, const Team& team, TaskStorag
     return EndRace<Apart>(team, task, token);
   }
   if (route.weighs) team.block().Contribute(Sum{total.InUnits(total.sum(), max)});
-  const float bound =
-      BoundOfGroups(storage.posts, team, groups, static_cast<int>(task.params.top_k));
+  const float bound = route.greedy ? max
+                                   : BoundOfGroups(storage.posts, team, groups,
+                                                   static_cast<int>(task.params.top_k));
   const PostedHead head = PostHead(storage.posts, team, task, index, bound, route.weighs);
-  if (team.rank == 0) return FinishPosted<Apart>(storage, team, task, head, max, route.weighs);
+  if (team.rank == 0) return FinishPosted<Apart>(storage, team, task, head, max, route);
   if (!head.serves) Apart::StartAgain(team);
 }
 

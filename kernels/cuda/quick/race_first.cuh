@@ -88,14 +88,14 @@ class RaceFirst {
       : storage_(storage), index_(index), team_(team), task_(task), state_(state) {}
 
   // Without top-p.
-  TD_DEVICE int32_t RunOnce() { return FindWinner().id; }
+  TD_DEVICE int32_t RunOnce() { return FindWinner(true).id; }
 
   // Each round raises the cutoff, and is the last with a chance of at least top-p.
   TD_DEVICE int32_t RunRounds() {
     constexpr int kRounds = 12;
 #pragma unroll 1
     for (int round = 0; round < kRounds; ++round) {
-      const Candidate winner = FindWinner();
+      const Candidate winner = FindWinner(round == 0);
       if (winner.id < 0 || !state_.total.wanted() || winner.value == state_.max) return winner.id;
       state_.cutoff = FromKey(ToKey(winner.value) + 1);
       const Verdict verdict = JudgeWeightFromCutoff();
@@ -171,7 +171,7 @@ class RaceFirst {
     return own;
   }
 
-  TD_DEVICE Candidate FindWinner() const {
+  TD_DEVICE Candidate FindWinner(bool first_round) const {
     const float trusted = TrustedPace();
     const float pace = SetPace(trusted);
     const int contenders = CollectContenders(pace);
@@ -187,7 +187,9 @@ class RaceFirst {
                                                             : all.Decide(race()) ? all.id
                                                                                  : kNearTie};
                               },
-                              [&] { CompleteTask(task_, team_); });
+                              [&] {
+                                if (first_round) CompleteTask(task_, team_);
+                              });
     if (task_.refusal != Reason::kNone) return {0, kCannotRace};
     if (kThorough && winner.id == kNearTie)
       return RaceContendersExactly(storage_, team_, task_, contenders);

@@ -1,7 +1,7 @@
 // Weights that take two instructions instead of a dozen, and need no maximum beforehand.
 //
-// A sum of them is within 2^-16.5 of the row's total from the contract's: a weight passes through
-// at most 72 additions, which may lose 2^-17.8, and differs from the exact one by under 2^-17.3.
+// A sum of them is within 2^-16.3 of the row's total from the contract's: a weight passes through
+// at most 104 additions, which may lose 2^-17.3, and differs from the exact one by under 2^-17.3.
 // Whoever compares two such sums leaves what lies within MarginOf to the exact way.
 #ifndef KERNELS_CUDA_QUICK_ROUGH_WEIGHTS_CUH_
 #define KERNELS_CUDA_QUICK_ROUGH_WEIGHTS_CUH_
@@ -41,7 +41,11 @@ class RoughTotal {
   }
 
   TD_DEVICE float Weight(float value) const { return RoughExp2(fmaf(value, scale_, shift_)); }
-  TD_DEVICE void Add(float value) { sum_ += Weight(value); }
+  TD_DEVICE void Include(float value) {
+    MakeRoomFor(value);
+    sum_ += Weight(value);
+  }
+  // Once there is room for it.
   TD_DEVICE void Add(const Octet& octet) {
     sum_ += octet.Sum([&](int, float value) { return Weight(value); });
   }

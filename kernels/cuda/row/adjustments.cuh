@@ -14,22 +14,30 @@ TD_DEVICE void Prefetch(const void* address) {
 
 struct Adjustments {
   View mask;
-  const ControlWord* words;  // null without a table
-  const Edit* edits;
+  ControlTable table;
+  TableHeader header;
   Penalties penalties;
+
+  TD_DEVICE bool has_table() const { return header.state == TableState::kActive; }
 
   // The table's word, with the mask's bans added.
   TD_DEVICE ControlWord WordAt(unsigned index) const {
-    ControlWord word = words ? LoadGlobal(words + index) : ControlWord{~0U, 0, 0};
-    if (mask) word.allowed &= index < mask.size ? LoadGlobal(mask.As<uint32_t>() + index) : 0;
-    return word;
+    const uint32_t unmasked =
+        LoadGlobalIf(index < mask.size, mask.As<uint32_t>() + index, mask ? 0 : ~0U);
+    return {LoadGlobalIf(has_table(), table.allowed + index, ~0U) & unmasked,
+            LoadGlobalIf(has_table(), table.edited + index, 0),
+            LoadGlobalIf(has_table(), table.first_edits + index, 0)};
+  }
+
+  TD_DEVICE float Edited(float value, uint32_t place) const {
+    return ApplyEdit(value, LoadGlobal(table.edits + place), penalties);
   }
 
   TD_DEVICE float Apply(int id, float value) const {
     const ControlWord word = WordAt(id / 32);
     const int bit = id % 32;
     if (!(word.allowed >> bit & 1)) return -kInfinity;
-    return word.edited >> bit & 1 ? ApplyEdit(value, edits[word.EditAt(bit)], penalties) : value;
+    return word.edited >> bit & 1 ? Edited(value, word.EditAt(bit)) : value;
   }
 
   TD_DEVICE void Apply(const Slice& slice, int first_id, Octet& octet) const {
@@ -52,20 +60,22 @@ struct Adjustments {
 
     for (uint32_t edit = word.EditAt(bit); edited != 0; edited &= edited - 1, ++edit) {
       const int at = __ffs(edited) - 1;
-      const float changed = ApplyEdit(octet.At(at), edits[edit], penalties);
+      const float changed = Edited(octet.At(at), edit);
       octet.Map([&](int i, float value) { return i == at ? changed : value; });
     }
     octet.Map([&](int i, float value) { return allowed >> i & 1 ? value : -kInfinity; });
   }
 
   // An octet's edits are two dependent loads away, so the block brings them close first.
-  TD_DEVICE void PrefetchFor(Slice slice, bool whole_row) const {
-    if (whole_row) slice.Share({0, 1});
+  TD_DEVICE void PrefetchFor(const Slice& slice) const {
     const int last = min(slice.FirstId(slice.end), slice.vocab - 1) / 32;
     for (int word = max(slice.FirstId(slice.begin), 0) / 32 + 2 * ThreadId(); word <= last;
          word += 2 * kThreads) {
       if (word < mask.size) Prefetch(mask.As<uint32_t>() + word);
-      if (words && words[word].edited != 0) Prefetch(edits + words[word].first_edit);
+      if (!has_table()) continue;
+      Prefetch(table.allowed + word);
+      if (const ControlWord bits = WordAt(word); bits.edited != 0)
+        Prefetch(table.edits + bits.first_edit);
     }
   }
 };

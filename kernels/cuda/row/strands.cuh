@@ -32,6 +32,13 @@ struct Cells {
   TD_DEVICE int FirstOctet(unsigned strand) const {
     return kCellOctets * InRow(strand / kCellStrands) + strand % kCellStrands;
   }
+
+  // The other way, for an octet of the block's.
+  TD_DEVICE bool Hold(unsigned octet) const { return (octet / kCellOctets & (size - 1)) == rank; }
+  TD_DEVICE int StrandOf(unsigned octet) const {
+    return (octet / kCellOctets >> Seat{rank, size}.halvings()) * kCellStrands +
+           octet % kCellStrands;
+  }
 };
 
 inline constexpr int kEdgeWarp = kWarps / 2;
@@ -99,13 +106,17 @@ class Strands {
     return octet;
   }
 
-  // NaN if the octet holds one.
-  TD_DEVICE float MaxOf(const Strand& strand, int half) const {
-    if constexpr (kPlain) {
-      return StoredMax<Packed>(strand.stored[half]);
-    } else {
-      return MaxOrNan(Half(strand, half));
-    }
+  // Without the controls, and with -inf for each token that lacks its bit. `marks` has a byte for
+  // each half.
+  TD_DEVICE Octet Marked(const Strand& strand, int half, uint32_t marks) const {
+    Octet octet = slice_.Widen(strand.stored[half]);
+    octet.Map([&](int i, float value) { return marks >> (8 * half + i) & 1 ? value : -kInfinity; });
+    return octet;
+  }
+
+  // For a plain row. NaN if the strand holds one.
+  TD_DEVICE float MaxOf(const Strand& strand) const {
+    return MaxOrNan(StoredMax<Packed>(strand.stored[0]), StoredMax<Packed>(strand.stored[1]));
   }
 
   // The set of its tokens from `limit` up, which is above -inf.
