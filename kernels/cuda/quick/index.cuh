@@ -90,8 +90,8 @@ struct Index {
     } else {
       ScanUntouched(ahead, total);
       AddEdited(total);
+      if (total.wanted()) total.Include(own.edge);
     }
-    if (total.wanted()) total.Include(own.edge);
     const float max = MaxOrNan(own.max, own.edge);
     if (!Row::kPlain) own.max = kInfinity;
     atomicMax(&storage.OwnGroup(seat), max != max ? INT32_MAX : ToKey(max));
@@ -175,6 +175,7 @@ struct Index {
       total.Add(row.Half(strand, 0));
       total.Add(row.Half(strand, 1));
     });
+    total.Include(own.edge);
   }
 
   TD_DEVICE void ScanUntouched(const typename Row::Ahead& ahead, RoughTotal& total) const {
