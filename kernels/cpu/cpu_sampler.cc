@@ -40,8 +40,12 @@ CpuSampler::KeptSet CpuSampler::FindKeptSet(const Params& params, const Plan& pl
     return kept;
   }
   if (!plan.chained || max == kInfinity) return {&row_, FindCutoff(plan, max), max};
-  survivors_.Reset(row_, max);
+  // The chain asks only about values, so after top-k it can ask a list of the greatest.
+  const bool in_head = plan.top_k > 0 && StaysInHead(params);
+  if (in_head) head_.Reset(row_.Candidates(row_.BoundFor(plan.top_k)));
+  survivors_.Reset(in_head ? head_ : row_, max);
   const Band band = Chain(survivors_, params, plan, max).Run();
+  if (in_head) survivors_.Reset(row_, max);
   return {&survivors_.Within(band), band.low, band.high};
 }
 

@@ -43,6 +43,7 @@ class CpuSampler {
 
   cpu::RowReader reader_;
   cpu::RowIndex row_;
+  cpu::RowIndex head_;
   cpu::Survivors survivors_;
   cpu::RaceStorage race_;
 };

@@ -99,6 +99,24 @@ bool FindNarrowMaxima(const Row& row, float* maxima) {
   return hn::ReduceMax(shorts, magnitude) <= infinity;
 }
 
+void CopyUpTo(const Chunked& row, const Band& band, float* out, float* maxima) {
+  const Floats floats;
+  const Vector high = All(band.high);
+  for (size_t chunk = 0; chunk < row.maxima.size(); ++chunk) {
+    Vector highest = All(-kInfinity);
+    if (row.maxima[chunk] >= band.low) {
+      float* next = out + chunk * kChunk;
+      ForEachVector(row.values, chunk, [&](Vector vector) HWY_ATTR {
+        vector = hn::IfThenElse(hn::Le(vector, high), vector, All(-kInfinity));
+        highest = hn::Max(highest, vector);
+        hn::StoreU(vector, floats, next);
+        next += hn::Lanes(floats);
+      });
+    }
+    maxima[chunk] = hn::ReduceMax(floats, highest);
+  }
+}
+
 HWY_INLINE uint64_t WeighChunk(std::span<const float> values, size_t chunk, float cutoff,
                                const Weigher weigher) {
   WideSum sum;
@@ -292,6 +310,7 @@ namespace tokendraw::cpu {
 HWY_EXPORT(Widen);
 HWY_EXPORT(FindMaxima);
 HWY_EXPORT(FindNarrowMaxima);
+HWY_EXPORT(CopyUpTo);
 HWY_EXPORT(WeighChunks);
 HWY_EXPORT(WeighEach);
 HWY_EXPORT(Gather);
@@ -311,6 +330,10 @@ float FindMaxima(std::span<const float> values, float* maxima) {
 
 bool FindNarrowMaxima(const Row& row, float* maxima) {
   return HWY_DYNAMIC_DISPATCH(FindNarrowMaxima)(row, maxima);
+}
+
+void CopyUpTo(const Chunked& row, const Band& band, float* out, float* maxima) {
+  HWY_DYNAMIC_DISPATCH(CopyUpTo)(row, band, out, maxima);
 }
 
 void WeighChunks(const Chunked& row, float cutoff, const Weigher& weigher, uint64_t* masses) {

@@ -43,6 +43,10 @@ float FindMaxima(std::span<const float> values, float* maxima);
 // The same for 16-bit logits as they are stored. Returns false if the row holds a NaN.
 bool FindNarrowMaxima(const Row& row, float* maxima);
 
+// Copies the chunks that reach a band, with -inf for each value above it. `out` has room for whole
+// chunks. It may be the row's own values, and `maxima` its maxima.
+void CopyUpTo(const Chunked& row, const Band& band, float* out, float* maxima);
+
 // Each chunk's weight from `cutoff` up.
 void WeighChunks(const Chunked& row, float cutoff, const Weigher& weigher, uint64_t* masses);
 

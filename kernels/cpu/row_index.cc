@@ -39,20 +39,9 @@ float RowIndex::ResetToHead(const Row& row, int k) {
 }
 
 void RowIndex::ResetToBand(const Chunked row, const Band& band) {
-  copy_.resize(row.values.size());
-  Adopt(copy_);
-  for (size_t chunk = 0; chunk < maxima_.size(); ++chunk) {
-    const bool reaches = row.maxima[chunk] >= band.low;
-    maxima_[chunk] = -kInfinity;
-    if (!reaches) continue;
-    const size_t first = chunk * kChunk;
-    const auto part =
-        std::span(copy_).subspan(first, std::min<size_t>(kChunk, copy_.size() - first));
-    std::ranges::transform(
-        row.values.subspan(first, part.size()), part.begin(),
-        [high = band.high](float value) { return value <= high ? value : -kInfinity; });
-    FindMaxima(part, &maxima_[chunk]);
-  }
+  copy_.resize(row.maxima.size() * kChunk);
+  Adopt(std::span(copy_).first(row.values.size()));
+  CopyUpTo(row, band, copy_.data(), maxima_.data());
 }
 
 float RowIndex::BoundFor(int k) {

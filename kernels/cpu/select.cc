@@ -44,8 +44,15 @@ Band Selector::Propose(std::span<const float> values, const Ranking& ranking, ui
   if (halve) return {key_at(count / 2), key_at(count / 2)};
   if (key_at(place + spread / 2) == key_at(place - spread / 2))
     return {key_at(place), key_at(place)};
+  // A bound stops short of a long run of ties, which the next pass would keep whole.
+  const auto bound_at = [&](int away) {
+    const float key = key_at(place + away);
+    const int beyond = place + 2 * away;
+    if (beyond < 0 || beyond >= count || key != key_at(beyond) || key == key_at(place)) return key;
+    return FromKey(ToKey(key) + (away > 0 ? 1 : -1));
+  };
   // Near the top, keeping all that comes before is cheaper than weighing it.
-  return {key_at(place + spread), place < count / 8 ? kInfinity : key_at(place - spread)};
+  return {bound_at(spread), place < count / 8 ? kInfinity : bound_at(-spread)};
 }
 
 float Selector::Run(std::span<const float> values, const Ranking& ranking, uint64_t limit,
