@@ -11,15 +11,31 @@ constexpr size_t kFewValues = 32;
 
 }  // namespace
 
-void Selector::Rank(std::span<const float> values, const Ranking& ranking) {
+void Selector::Rank(std::span<const float> values, const Ranking& ranking,
+                    std::vector<Ranked>& ranked) {
   weights_.assign(values.size(), 1);
   if (ranking.weigher) WeighEach(values, *ranking.weigher, weights_.data());
-  ranked_.resize(values.size());
+  ranked.resize(values.size());
   for (size_t i = 0; i < values.size(); ++i) {
-    ranked_[i].key = ranking.KeyOf(values[i]);
-    ranked_[i].amount = weights_[i];
+    ranked[i].key = ranking.KeyOf(values[i]);
+    ranked[i].amount = weights_[i];
   }
-  std::ranges::sort(ranked_, std::greater(), &Ranked::key);
+  std::ranges::sort(ranked, std::greater(), &Ranked::key);
+}
+
+// A sample misses the few heavy values, so weights are summed from the end that lacks them, with
+// those that are known to lie there.
+int Selector::PlaceBefore(uint64_t tail, size_t step) const {
+  auto heavy = std::ranges::lower_bound(heavy_.rbegin(), heavy_.rend(), ranked_.back().key, {},
+                                        &Ranked::key);
+  int place = static_cast<int>(ranked_.size()) - 1;
+  for (uint64_t sum = 0; place > 0; --place) {
+    sum += ranked_[place].amount * step;
+    for (; heavy != heavy_.rend() && heavy->key <= ranked_[place].key; ++heavy)
+      sum += heavy->amount;
+    if (sum > tail) break;
+  }
+  return place;
 }
 
 Band Selector::Propose(std::span<const float> values, const Ranking& ranking, uint64_t limit,
@@ -28,15 +44,11 @@ Band Selector::Propose(std::span<const float> values, const Ranking& ranking, ui
   const size_t step = values.size() / count;
   sample_.resize(count);
   for (int i = 0; i < count; ++i) sample_[i] = values[i * step + random_() % step];
-  Rank(sample_, ranking);
-  // A sample misses the few heavy values, so weights are summed from the end that lacks them.
-  int place = static_cast<int>(std::min<uint64_t>(limit * count / values.size(), count - 1));
-  if (ranking.weigher) {
-    const uint64_t tail = (total - std::min(limit, total)) / step;
-    place = count - 1;
-    for (uint64_t sum = ranked_[place].amount; place > 0 && sum <= tail;)
-      sum += ranked_[--place].amount;
-  }
+  Rank(sample_, ranking, ranked_);
+  const int place =
+      ranking.weigher
+          ? PlaceBefore(total - std::min(limit, total), step)
+          : static_cast<int>(std::min<uint64_t>(limit * count / values.size(), count - 1));
   const auto key_at = [&](int index) {
     return index < 0 ? kInfinity : index < count ? std::max(ranked_[index].key, kLowest) : kLowest;
   };
@@ -56,12 +68,13 @@ Band Selector::Propose(std::span<const float> values, const Ranking& ranking, ui
 }
 
 float Selector::Run(std::span<const float> values, const Ranking& ranking, uint64_t limit,
-                    uint64_t total) {
-  bool halve = false;
+                    uint64_t total, std::span<const float> heavy) {
+  Rank(heavy, ranking, heavy_);
+  int poor_turns = 0;
   for (size_t turn = 0; values.size() > kFewValues; ++turn) {
     std::vector<float>& buffer = buffers_[turn % 2];
     buffer.resize(std::max(buffer.size(), values.size() + kChunk));
-    const Band keys = Propose(values, ranking, limit, total, halve);
+    const Band keys = Propose(values, ranking, limit, total, poor_turns > 1);
     Split split = SplitByKey(values, ranking, keys, buffer.data());
     if (split.before >= limit) {
       split =
@@ -73,12 +86,12 @@ float Selector::Run(std::span<const float> values, const Ranking& ranking, uint6
       return keys.low;
     }
     // Ties or a poor guess can keep nearly every value. A cut at the median cannot.
-    halve = split.count > values.size() / 4 * 3;
+    poor_turns = split.count > values.size() / 4 * 3 ? poor_turns + 1 : 0;
     values = std::span(buffer).first(split.count);
     limit -= split.before;
     total = split.inside;
   }
-  Rank(values, ranking);
+  Rank(values, ranking, ranked_);
   for (const auto [key, amount] : ranked_) {
     if (amount >= limit) return key;
     limit -= amount;

@@ -19,8 +19,10 @@ namespace tokendraw::cpu {
 class Selector {
  public:
   // The highest key whose values, with those of higher keys, amount to `limit`; -inf if none does.
-  // `total` is about what all the values amount to.
-  float Run(std::span<const float> values, const Ranking& ranking, uint64_t limit, uint64_t total);
+  // `total` is about what all the values amount to. `heavy` has a few of the weightiest, which a
+  // sample would miss; that matters if they do not have the highest keys.
+  float Run(std::span<const float> values, const Ranking& ranking, uint64_t limit, uint64_t total,
+            std::span<const float> heavy = {});
 
  private:
   struct Ranked {
@@ -28,8 +30,10 @@ class Selector {
     uint64_t amount;
   };
 
-  // Fills `ranked_`, highest key first.
-  void Rank(std::span<const float> values, const Ranking& ranking);
+  // Highest key first.
+  void Rank(std::span<const float> values, const Ranking& ranking, std::vector<Ranked>& ranked);
+  // Where in the sample, which has one value in `step`, about that weight is still to come.
+  int PlaceBefore(uint64_t tail, size_t step) const;
   Band Propose(std::span<const float> values, const Ranking& ranking, uint64_t limit,
                uint64_t total, bool halve);
 
@@ -37,6 +41,7 @@ class Selector {
   std::vector<float> sample_;
   std::vector<uint64_t> weights_;
   std::vector<Ranked> ranked_;
+  std::vector<Ranked> heavy_;
   std::array<std::vector<float>, 2> buffers_;
 };
 

@@ -23,6 +23,9 @@ float Survivors::Radius(const Band& band, const Atypicality& distance, bool by_w
   // The typical tokens are usually near the top, so try that before the whole band.
   const auto chunks = static_cast<int>(row.chunks().maxima.size());
   const Ranking ranking{by_weight ? std::optional(distance.weigher) : std::nullopt, distance};
+  heavy_.clear();
+  std::ranges::copy_if(row.chunks().maxima, std::back_inserter(heavy_),
+                       [bound = row.BoundFor(chunks / 8 + 1)](float max) { return max > bound; });
   for (const int k : {chunks / 2 + 1, chunks + 1}) {
     const float bound = std::max(band.low, row.BoundFor(k));
     const std::span<const float> values = row.Candidates(bound);
@@ -30,7 +33,7 @@ float Survivors::Radius(const Band& band, const Atypicality& distance, bool by_w
                            : bound == band.low ? weight
                                                : WeighAll(values, distance.weigher);
     const float radius =
-        total < limit ? kInfinity : -row.selector().Run(values, ranking, limit, total);
+        total < limit ? kInfinity : -row.selector().Run(values, ranking, limit, total, heavy_);
     if (bound == band.low || HalvingsOf(bound, distance.weigher) - distance.mean_halvings >= radius)
       return radius;
   }

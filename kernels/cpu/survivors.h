@@ -38,6 +38,7 @@ class Survivors {
   RowIndex* row_ = nullptr;
   float max_ = 0;
   RowIndex lowered_;
+  std::vector<float> heavy_;
 };
 
 }  // namespace tokendraw::cpu
