@@ -56,7 +56,9 @@ std::span<const float> RowIndex::Candidates(float bound) {
 }
 
 float RowIndex::KthLargest(int k, float floor) {
-  const std::span<const float> candidates = Candidates(std::max(floor, BoundFor(k)));
+  const float bound = std::max(floor, BoundFor(k));
+  if (bound == std::ranges::max(maxima_)) return bound;  // nothing lies above it
+  const std::span<const float> candidates = Candidates(bound);
   return std::max(floor, selector_.Run(candidates, {}, k, candidates.size()));
 }
 
@@ -91,9 +93,11 @@ float RowIndex::CutoffAtWeight(uint64_t fraction, float counted_from, float floo
   const auto reaching = std::ranges::count_if(maxima_, [&](float max) { return max >= floor; });
   for (const int k : {chunks / 8 + 1, chunks / 2 + 1}) {
     if (reaching < k) break;
-    const std::span<const float> head = Candidates(BoundFor(k));
-    const uint64_t mass = WeighAll(head, weigher);
-    if (mass >= limit) return selector_.Run(head, {weigher}, limit, mass);
+    const float bound = BoundFor(k);
+    const std::span<const float> head = Candidates(bound);
+    const bool tied = bound == weigher.max;
+    const uint64_t mass = tied ? head.size() * weigher(bound) : WeighAll(head, weigher);
+    if (mass >= limit) return tied ? bound : selector_.Run(head, {weigher}, limit, mass);
     if (mass < limit / 2) break;
   }
   const std::span<const float> all = Candidates(floor);
