@@ -50,16 +50,30 @@ CpuSampler::KeptSet CpuSampler::FindKeptSet(const Params& params, const Plan& pl
 }
 
 void CpuSampler::WriteKeptSet(const Results& results, const KeptSet& kept, const Weigher& weigher) {
+  // Weighed in groups, because outside a pass each fused multiply-add is a library call.
+  int32_t ids[cpu::kChunk];
+  float values[cpu::kChunk];
+  size_t waiting = 0;
   int32_t count = 0;
   float least = kInfinity;
+  const auto write_waiting = [&] {
+    uint64_t weights[cpu::kChunk];
+    cpu::WeighEach({values, waiting}, weigher, weights);
+    for (size_t i = 0; i < waiting; ++i, ++count) {
+      const float probability = Probability(weights[i], kept.total);
+      results.probs.Set(ids[i], probability);
+      results.kept_ids.Set(count, ids[i]);
+      results.kept_probs.Set(count, probability);
+      least = std::min(least, values[i]);
+    }
+    waiting = 0;
+  };
   kept.ForEach([&](int32_t id, float value) {
-    const float probability = Probability(weigher(value), kept.total);
-    results.probs.Set(id, probability);
-    results.kept_ids.Set(count, id);
-    results.kept_probs.Set(count, probability);
-    least = std::min(least, value);
-    ++count;
+    ids[waiting] = id;
+    values[waiting] = value;
+    if (++waiting == cpu::kChunk) write_waiting();
   });
+  write_waiting();
   results.kept_counts.Set(0, count);
   results.kept_cutoffs.Set(0, least);
 }

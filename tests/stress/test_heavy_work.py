@@ -64,7 +64,9 @@ def seconds_per_logit(server):
 def test_cpu_time_is_at_most_ten_times_the_estimate(server, seconds_per_logit, name, long):
     fields, work = COSTLY[name]
     outputs = min((1 << (32 if long else 27)) // work, 2048 if "output" not in fields else 128)
-    ratio = cost_of(server, request_with(outputs, **fields)) / (outputs * work * seconds_per_logit)
+    request = request_with(outputs, **fields)
+    cost_of(server, request)  # grows the heap, whose first page faults are the host's cost
+    ratio = cost_of(server, request) / (outputs * work * seconds_per_logit)
     print(f"\n{name}: {outputs} outputs took {ratio:.1f} times the estimate")
     assert ratio <= 10
 
