@@ -143,10 +143,15 @@ def test_a_drain_finishes_the_accepted_step_and_refuses_the_next(backend):
 
 
 def test_idle_leases_use_no_cpu(server):
+    """A thread that polled would spoil every second, and a busy host spoils few."""
     process = psutil.Process(server.process.pid)
+
+    def cpu_in_a_second():
+        before = sum(process.cpu_times()[:2])
+        time.sleep(1)
+        return sum(process.cpu_times()[:2]) - before
+
     with contextlib.ExitStack() as stack:
         for _ in range(16):
             Work().run(LocalSteps(stack.enter_context(HostBuffer(lease_socket(server), MIB))))
-        before = sum(process.cpu_times()[:2])
-        time.sleep(1)
-        assert sum(process.cpu_times()[:2]) - before < 0.05
+        assert any(cpu_in_a_second() < 0.03 for _ in range(3))
