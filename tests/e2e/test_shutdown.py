@@ -1,6 +1,7 @@
 import contextlib
 import signal
 import socket
+import threading
 import time
 
 import pytest
@@ -64,6 +65,23 @@ def test_a_health_watcher_is_told_and_delays_nothing(stop):
         server.process.send_signal(stop)
         assert next(watch) == b"\x08\x02"
         assert server.process.wait(5) == 0
+
+
+def test_open_reflection_streams_delay_nothing():
+    def ask_and_stay(done):
+        yield b"\x3a\0"  # list_services
+        done.wait(30)
+
+    done = threading.Event()
+    with Server() as server, Connection(server.address) as connection:
+        reflect = connection.channel.stream_stream(
+            "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
+        )
+        streams = [reflect(ask_and_stay(done), timeout=30) for _ in range(3)]
+        assert all(SERVICE.encode() in next(stream) for stream in streams)
+        server.process.terminate()
+        assert server.process.wait(5) == 0
+        done.set()
 
 
 @pytest.mark.parametrize(

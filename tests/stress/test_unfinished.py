@@ -20,6 +20,7 @@ from tests.stress.memory import allowed_growth, flags_of, host_memory, limits_of
 from tests.support.server import Server, free_port
 
 HEALTH = "/grpc.health.v1.Health/Check"
+REFLECTION = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
 SERVING = b"\0\0\0\0\2\x08\x01"
 
 
@@ -122,7 +123,9 @@ def test_compressed_calls_and_steps_are_served_up_to_the_limit(compression):
             Work(vocab=MIB // 4 - 100).run(sampler)
 
 
-@pytest.mark.parametrize("method", ["Sample", "SampleStream", "GetInfo", HEALTH, "probe"])
+@pytest.mark.parametrize(
+    "method", ["Sample", "SampleStream", "GetInfo", HEALTH, REFLECTION, "probe"]
+)
 def test_a_request_is_never_inflated_past_the_limit(method, long):
     bomb = gzip.compress(bytes((700 if long else 64) * MIB), 1 if long else 9)
     probes = f"127.0.0.1:{free_port()}"
@@ -131,6 +134,7 @@ def test_a_request_is_never_inflated_past_the_limit(method, long):
         with HalfSender(probes if method == "probe" else server.address) as sender:
             heard = sender.call(HEALTH if method == "probe" else method, bomb, "gzip")
         assert (b"inflates" in heard) == method.startswith("Sample")
+        assert (b"at most 4096 bytes" in heard) == (method == REFLECTION)
         assert host_memory(server, "VmHWM") < before + 24
 
 
@@ -149,3 +153,21 @@ def test_small_compressed_messages_are_read_on_both_ports(encoding, compress):
             assert b"cpu" in sender.call("GetInfo", compress(b""), encoding)
             whole = compress(Work().request.SerializeToString())
             assert b"cut short" in sender.call("Sample", whole[:-1], encoding)
+
+
+@pytest.mark.parametrize("version", ["v1", "v1alpha"])
+@pytest.mark.parametrize(
+    ("encoding", "compress"), [(None, bytes), ("gzip", gzip.compress), ("deflate", zlib.compress)]
+)
+def test_reflection_answers_on_both_ports_however_it_is_compressed(version, encoding, compress):
+    method, list_services = REFLECTION.replace("v1", version), b"\x3a\0"
+    probes = f"127.0.0.1:{free_port()}"
+    with Server(f"--probe_listen={probes}") as server:
+        for address in (probes, server.address):
+            with HalfSender(address) as sender:
+                assert b"not a ServerReflectionRequest" in sender.call(
+                    method, compress(b"\xff"), encoding
+                )
+                heard = sender.call(method, compress(list_services), encoding)
+            assert b"grpc.health.v1.Health" in heard
+            assert (SERVICE.encode() in heard) == (address == server.address)

@@ -13,23 +13,11 @@ class Inflating final : public hooks::Interceptor {
  public:
   void Intercept(hooks::InterceptorBatchMethods* call) override {
     if (call->QueryInterceptionHookPoint(hooks::InterceptionHookPoints::POST_RECV_MESSAGE)) {
-      // The health service takes raw bytes.
+      // The health service takes raw bytes, and refuses those that stay compressed.
       auto* bytes = static_cast<grpc::ByteBuffer*>(call->GetRecvMessage());
-      if (bytes && IsCompressed(*bytes)) Inflate(*bytes);
+      if (bytes) InflateSmallRequest(*bytes);
     }
     call->Proceed();
-  }
-
- private:
-  // What is too large stays as it is, and the service refuses it.
-  static void Inflate(grpc::ByteBuffer& bytes) {
-    std::string plain(kMaxProbeBytes, 0);
-    const auto size = ReadRequestBytes(bytes, kMaxProbeBytes, [&](auto& input) {
-      google::protobuf::io::CodedInputStream(&input).ReadRaw(plain.data(), kMaxProbeBytes);
-    });
-    if (!size.ok()) return;
-    const grpc::Slice slice(plain.data(), *size);
-    bytes = grpc::ByteBuffer(&slice, 1);
   }
 };
 
@@ -43,6 +31,18 @@ class Factory final : public hooks::ServerInterceptorFactoryInterface {
 };
 
 }  // namespace
+
+bool InflateSmallRequest(grpc::ByteBuffer& bytes) {
+  if (!IsCompressed(bytes)) return true;
+  std::string plain(kMaxProbeBytes, 0);
+  const auto size = ReadRequestBytes(bytes, kMaxProbeBytes, [&](auto& input) {
+    google::protobuf::io::CodedInputStream(&input).ReadRaw(plain.data(), kMaxProbeBytes);
+  });
+  if (!size.ok()) return false;
+  const grpc::Slice slice(plain.data(), *size);
+  bytes = grpc::ByteBuffer(&slice, 1);
+  return true;
+}
 
 void InflateProbes(grpc::ServerBuilder& builder) {
   std::vector<std::unique_ptr<hooks::ServerInterceptorFactoryInterface>> factories;

@@ -12,6 +12,7 @@
 #include "server/frontends/grpc/inflate_probes.h"
 #include "server/frontends/grpc/listen.h"
 #include "server/frontends/grpc/reactors.h"
+#include "server/frontends/grpc/reflection.h"
 #include "server/frontends/grpc/tls.h"
 #include "tokendraw/v1/sampler.grpc.pb.h"
 #include "version.h"
@@ -136,11 +137,14 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const Options& optio
   self->services_.push_back(
       std::make_unique<SamplerService>(parts, Describe(options.limits, backend)));
   builder.RegisterService(self->services_.back().get());
+  TD_ASSIGN_OR_RETURN(self->services_.emplace_back(),
+                      AddReflection(builder, std::make_unique<v1::Sampler::Service>()));
   self->addresses_ = options.addresses;
   TD_RETURN_IF_ERROR(open(builder, self->addresses_, credentials, options.max_connections));
   if (!options.probe_address.empty()) {
     grpc::ServerBuilder probe_builder;
     ConfigureProbes(probe_builder);
+    TD_ASSIGN_OR_RETURN(self->services_.emplace_back(), AddReflection(probe_builder, nullptr));
     std::vector<std::string> addresses = {options.probe_address};
     TD_RETURN_IF_ERROR(
         open(probe_builder, addresses, grpc::InsecureServerCredentials(), kMaxProbeConnections));
