@@ -1,12 +1,15 @@
 """grpcurl knows the server by reflection alone."""
 
+import contextlib
 import json
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from tests.e2e.wire import SERVICE
+from tests.e2e.work import Work
 from tests.support.server import ROOT
 
 
@@ -36,6 +39,28 @@ def test_reflection(address):
     assert {SERVICE, "grpc.health.v1.Health"} <= set(grpcurl(address, "list").stdout.split())
     methods = re.findall(r"rpc (\w+) \( (stream )?", grpcurl(address, "describe", SERVICE).stdout)
     assert sorted(methods) == [("GetInfo", ""), ("Sample", ""), ("SampleStream", "stream ")]
+
+
+def test_reflections_threads_sleep_through_sampling_calls(servers, cpu):
+    tasks = Path(f"/proc/{servers('cpu').process.pid}/task")
+
+    def wake_ups():
+        statuses = []
+        for status in tasks.glob("*/status"):
+            with contextlib.suppress(OSError):  # a thread may end meanwhile
+                statuses.append(status.read_text())
+        counts = [
+            int(re.search(r"^voluntary_ctxt_switches:\s+(\d+)", status, re.MULTILINE)[1])
+            for status in statuses
+            if "grpcpp_sync" in status
+        ]
+        assert counts
+        return sum(counts)
+
+    work, before = Work(), wake_ups()
+    for _ in range(500):
+        work.run(cpu)
+    assert wake_ups() - before < 50
 
 
 def test_health(address):

@@ -5,9 +5,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include "grpcpp/generic/callback_generic_service.h"
 #include "grpcpp/grpcpp.h"
 #include "grpcpp/support/method_handler.h"
 #include "grpcpp/support/sync_stream.h"
+#include "kernels/status.h"
 #include "server/frontends/grpc/inflate_probes.h"
 
 namespace tokendraw {
@@ -27,10 +29,7 @@ class WithoutReflectionPlugin final : public grpc::ServerBuilderOption {
 
 class Relay final : public grpc::Service {
  public:
-  Relay(std::unique_ptr<grpc::Service> described, std::unique_ptr<grpc::Server> server)
-      : described_(std::move(described)),
-        server_(std::move(server)),
-        channel_(server_->InProcessChannel({})) {
+  explicit Relay(std::unique_ptr<grpc::Service> described) : described_(std::move(described)) {
     for (const char* method : {"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
                                "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"}) {
       AddMethod(new grpc::internal::RpcServiceMethod(
@@ -41,6 +40,18 @@ class Relay final : public grpc::Service {
               },
               this)));
     }
+  }
+
+  absl::Status StartInnerServer() {
+    grpc::ServerBuilder builder;
+    if (described_) builder.RegisterService(described_.get());
+    // Without a callback service, gRPC has this server's thread poll every socket of the process,
+    // and each sampling call that it reads must then be handed to another thread.
+    builder.RegisterCallbackGenericService(&unimplemented_);
+    server_ = builder.BuildAndStart();
+    if (!server_) return absl::InternalError("gRPC's reflection did not start");
+    channel_ = server_->InProcessChannel({});
+    return absl::OkStatus();
   }
 
  private:
@@ -74,6 +85,7 @@ class Relay final : public grpc::Service {
   }
 
   std::unique_ptr<grpc::Service> described_;
+  grpc::CallbackGenericService unimplemented_;
   std::unique_ptr<grpc::Server> server_;
   std::shared_ptr<grpc::Channel> channel_;
 };
@@ -82,11 +94,8 @@ class Relay final : public grpc::Service {
 
 absl::StatusOr<std::unique_ptr<grpc::Service>> AddReflection(
     grpc::ServerBuilder& builder, std::unique_ptr<grpc::Service> described) {
-  grpc::ServerBuilder inner;
-  if (described) inner.RegisterService(described.get());
-  std::unique_ptr<grpc::Server> server = inner.BuildAndStart();
-  if (!server) return absl::InternalError("gRPC's reflection did not start");
-  auto relay = std::make_unique<Relay>(std::move(described), std::move(server));
+  auto relay = std::make_unique<Relay>(std::move(described));
+  TD_RETURN_IF_ERROR(relay->StartInnerServer());
   builder.SetOption(std::make_unique<WithoutReflectionPlugin>());
   builder.RegisterService(relay.get());
   return relay;
