@@ -8,7 +8,7 @@ import pytest
 from grpc import StatusCode
 
 from tests.e2e.buffers import HostBuffer
-from tests.e2e.wire import SERVICE, Connection, fails, pushback_ms
+from tests.e2e.wire import LIST_SERVICES, REFLECTION, SERVICE, Connection, fails, pushback_ms
 from tests.e2e.work import ROOM_FOR_ANY_WORK, Work, slow_work, until_accepted, wordy_work
 from tests.python.support import SHARED_FLAG, lease_socket, wait_until
 from tests.support.server import Server
@@ -69,14 +69,12 @@ def test_a_health_watcher_is_told_and_delays_nothing(stop):
 
 def test_open_reflection_streams_delay_nothing():
     def ask_and_stay(done):
-        yield b"\x3a\0"  # list_services
+        yield LIST_SERVICES
         done.wait(30)
 
     done = threading.Event()
     with Server() as server, Connection(server.address) as connection:
-        reflect = connection.channel.stream_stream(
-            "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
-        )
+        reflect = connection.channel.stream_stream(REFLECTION)
         streams = [reflect(ask_and_stay(done), timeout=30) for _ in range(3)]
         assert all(SERVICE.encode() in next(stream) for stream in streams)
         server.process.terminate()

@@ -10,6 +10,8 @@ from tokendraw.v1 import sampler_pb2 as pb
 from tokendraw.v1.sampler_pb2_grpc import SamplerStub
 
 SERVICE = "tokendraw.v1.Sampler"
+REFLECTION = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
+LIST_SERVICES = b"\x3a\0"  # a ServerReflectionRequest
 TIMEOUT = 60
 MIB = 1 << 20
 CODES = {code.value[0]: code for code in grpc.StatusCode}

@@ -12,7 +12,16 @@ import pytest
 from grpc import StatusCode
 
 from tests.e2e.test_tls import Authority, flags_for
-from tests.e2e.wire import MIB, SERVICE, Connection, announce, fails, request_of
+from tests.e2e.wire import (
+    LIST_SERVICES,
+    MIB,
+    REFLECTION,
+    SERVICE,
+    Connection,
+    announce,
+    fails,
+    request_of,
+)
 from tests.e2e.work import Work, steady_caller
 from tests.python.support import wait_until
 from tests.stress.half_sent import HalfSender
@@ -20,7 +29,6 @@ from tests.stress.memory import allowed_growth, flags_of, host_memory, limits_of
 from tests.support.server import Server, free_port
 
 HEALTH = "/grpc.health.v1.Health/Check"
-REFLECTION = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
 SERVING = b"\0\0\0\0\2\x08\x01"
 
 
@@ -160,7 +168,7 @@ def test_small_compressed_messages_are_read_on_both_ports(encoding, compress):
     ("encoding", "compress"), [(None, bytes), ("gzip", gzip.compress), ("deflate", zlib.compress)]
 )
 def test_reflection_answers_on_both_ports_however_it_is_compressed(version, encoding, compress):
-    method, list_services = REFLECTION.replace("v1", version), b"\x3a\0"
+    method = REFLECTION.replace("v1", version)
     probes = f"127.0.0.1:{free_port()}"
     with Server(f"--probe_listen={probes}") as server:
         for address in (probes, server.address):
@@ -168,6 +176,6 @@ def test_reflection_answers_on_both_ports_however_it_is_compressed(version, enco
                 assert b"not a ServerReflectionRequest" in sender.call(
                     method, compress(b"\xff"), encoding
                 )
-                heard = sender.call(method, compress(list_services), encoding)
+                heard = sender.call(method, compress(LIST_SERVICES), encoding)
             assert b"grpc.health.v1.Health" in heard
             assert (SERVICE.encode() in heard) == (address == server.address)
