@@ -203,13 +203,13 @@ def cuda_ipc(bench: Bench) -> Table:
 
 
 def callers(bench: Bench) -> Table:
-    """32 callers of one row each (target: at least 80% of the copy-only server)"""
+    """32 callers of one row each (target: at least 90% of the copy-only server)"""
     yield "Transport", "Calls a second", "Copy-only server", "Share", "Met"
     for transport in ("unary", "stream"):
         ours = bench(Run(bench.backend, transport, callers=32)).calls_per_s
         baseline = bench(Run("copy-only", transport, callers=32)).calls_per_s
         share = ours / baseline
-        yield transport, round(ours), round(baseline), f"{share:.1%}", verdict(share >= 0.8)
+        yield transport, round(ours), round(baseline), f"{share:.1%}", verdict(share >= 0.9)
 
 
 def crossover(bench: Bench) -> Table:
