@@ -17,7 +17,7 @@ struct alignas(8) TableHeader {
   int32_t num_edits;  // 0 unless it is active
 };
 
-inline constexpr int kMaxListedEdits = 16384;
+inline constexpr int kMaxListedEdits = 32768;
 
 // The controls of 32 tokens, a bit each.
 struct ControlWord {
