@@ -43,8 +43,7 @@ class Chain {
     for (int step = 0; step < static_cast<int>(Filter::kEnd); ++step) {
       const Filter filter = FilterAt(plan_.order, step);
       if (!IsOn(filter)) continue;
-      // These weigh the survivors first.
-      const Sums sums = filter >= Filter::kTypical ? row_.Sum(band_, Surprises{weigher()}) : Sums();
+      const Sums sums = SumsFor(filter);
       if (filter == Filter::kTypical) {
         KeepTypical(sums);
       } else if (filter == Filter::kXtc) {
@@ -84,6 +83,15 @@ class Chain {
         break;
     }
     return false;
+  }
+
+  // What a filter needs of the survivors: their weight and entropy, their weight, or nothing.
+  TD_SHARED Sums SumsFor(Filter filter) {
+    if (filter == Filter::kTypical || filter == Filter::kEta)
+      return row_.Sum(band_, Surprises{weigher()});
+    if (filter == Filter::kEpsilon || filter == Filter::kXtc)
+      return row_.Sum(band_, Weights{weigher()});
+    return {};
   }
 
   // For the filters that only drop the tail.

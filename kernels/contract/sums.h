@@ -34,6 +34,13 @@ struct Extremes {
   }
 };
 
+// The total weight.
+struct Weights {
+  Weigher weigher;
+
+  TD_SHARED void operator()(Sums& sums, float value) const { sums.first += weigher(value); }
+};
+
 // How far a value lies below the maximum, in halvings of its weight.
 TD_SHARED float HalvingsOf(float value, const Weigher& weigher) {
   if (value == weigher.max) return 0;

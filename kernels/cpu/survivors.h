@@ -18,6 +18,9 @@ class Survivors {
   // The row without the values above the band, which only narrows between two Resets.
   RowIndex& Within(const Band& band);
 
+  Sums Sum(const Band& band, const Weights& add) {
+    return {Within(band).Weigh(band.low, add.weigher)};
+  }
   Sums Sum(const Band& band, const Surprises& add) {
     return SumSurprises(row_->chunks(), band, add);
   }

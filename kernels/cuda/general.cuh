@@ -33,6 +33,11 @@ TD_DEVICE_APART float CutAtWeight(const Seat seat, uint64_t fraction, float floo
                         floor, weigher);
 }
 
+TD_DEVICE_APART float RadiusOf(const Seat seat, const RadiusQuestion question) {
+  Storage& storage = BlockStorage();
+  return SearchRadius(storage.search(), {seat, storage.team}, storage.task.reader(), question);
+}
+
 // Here and not in the finishing kernel, which spares the caller a launch.
 TD_DEVICE_APART void TidyAndLeave(const Seat seat) {
   const TaskStorage& task = BlockStorage().task;
@@ -94,7 +99,7 @@ TD_DEVICE_APART void RaceExactlyAndLeave(const Seat seat, float max, const Cutof
   }
   if (task.TokensOnly()) return team.Leave();
   if (task.wanted.kept || task.wanted.probs || task.wanted.logprob_kind == LogprobKind::kDrawn) {
-    const Surprises weights{{max, task.plan.draw_scale, task.plan.probabilities}};
+    const Weights weights{{max, task.plan.draw_scale, task.plan.probabilities}};
     kept.total = SumRow<kCold>(team, task.reader(), {cutoff.value, max}, weights).first;
   }
   ReportAndLeave(team, max, kept);
@@ -163,6 +168,10 @@ struct BandSearches {
   TD_DEVICE float ByWeight(const Band& band, const Weigher& weigher, uint64_t fraction) const {
     Prepare(band);
     return CutAtWeight(seat, fraction, band.low, weigher);
+  }
+  TD_DEVICE float ByRadius(const RadiusQuestion& question) const {
+    Prepare(question.band);
+    return RadiusOf(seat, question);
   }
 };
 

@@ -31,8 +31,7 @@ class HeadSurvivors {
   }
 
   TD_DEVICE float CutAtWeight(const Band& band, const Weigher& weigher, uint64_t fraction) const {
-    const auto weigh = [&](Sums& sums, float value) { sums.first += weigher(value); };
-    const uint64_t limit = MassLimit(fraction, Sum(band, weigh).first);
+    const uint64_t limit = MassLimit(fraction, Sum(band, Weights{weigher}).first);
     if (band.high < max_) return CutFromTop(band, weigher, limit);
     return LeastWhile(band, [&](Amount greater) { return greater.weight() < limit; });
   }
