@@ -5,6 +5,7 @@
 #define KERNELS_CUDA_SAMPLE_CUH_
 
 #include "kernels/cuda/general.cuh"
+#include "kernels/cuda/quick/sigmas.cuh"
 
 namespace tokendraw::cuda {
 namespace {
@@ -26,6 +27,12 @@ struct Apart {
     const Cuts cuts{RunChainInHead(head, alone, storage.task, max, count)};
     if (!ShortHead(head, alone, storage.task, max, count).Draw(cuts))
       RaceShortHeadExactly(head, max, count, cuts);
+  }
+
+  template <typename Row>
+  static TD_DEVICE_APART void WithinSigmas(const Seat seat) {
+    StorageForQuick& storage = BlockMemory().for_quick;
+    SampleWithinSigmas<Row, Apart>(storage.quick, {seat, storage.team}, storage.task);
   }
 
   // The instance that serves any row also settles near ties.

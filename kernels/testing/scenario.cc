@@ -104,6 +104,8 @@ void Scenario::ChooseParams(Random& random) {
     sometimes(params_.xtc_threshold, {1e-6, 0.01, 0.1, 0.6});
     params_.xtc_probability = OneOf(random, {0.5, 1.0});
     params_.min_keep = OneOf<int64_t>(random, {0, 0, 0, 2, 30, any_k, vocab + 1});
+  } else if (params_.top_k > 0 && OneIn(random, 5)) {
+    params_.top_n_sigma = Uniform(random, 0, 4);  // alone before top-k, it has a way of its own
   }
   if (OneIn(random, 200)) params_.top_p = NAN;
   // Each lies in the batch or in a column of its own. The greedy kernel takes no column.

@@ -83,8 +83,8 @@ struct Index {
   const Row& row;
 
   // Adds the thread's values to `total`, if that is wanted. Complete follows.
-  TD_DEVICE void Build(const typename Row::Ahead& ahead, const Seat& seat,
-                       RoughTotal& total) const {
+  template <typename Total>
+  TD_DEVICE void Build(const typename Row::Ahead& ahead, const Seat& seat, Total& total) const {
     if constexpr (Row::kPlain) {
       ScanPlain(ahead, total);
     } else {
@@ -167,7 +167,8 @@ struct Index {
     return max;
   }
 
-  TD_DEVICE void ScanPlain(const typename Row::Ahead& ahead, RoughTotal& total) const {
+  template <typename Total>
+  TD_DEVICE void ScanPlain(const typename Row::Ahead& ahead, Total& total) const {
     const auto note = [&](int step, const auto& strand) { return Note(step, row.MaxOf(strand)); };
     if (!total.wanted()) return row.template Stream<Row::kNarrow>(ahead, note);
     row.Stream(ahead, [&](int step, const auto& strand) {

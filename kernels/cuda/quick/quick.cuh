@@ -33,6 +33,7 @@ struct Route {
   bool by_head;
   bool weighs;  // top-p needs the row's total
   bool greedy = false;
+  bool suits;  // the chain's filters aside
 
   // As for a row without controls.
   TD_DEVICE Route(const TaskStorage& task, const Seat& seat) {
@@ -44,9 +45,15 @@ struct Route {
     // A small top-p would take many rounds, and after min-p the total is not the row's.
     const bool after_min_p = (params.min_p > 0) & (params.filter_order == FilterOrder::kMinPFirst);
     const bool race_suits = race & (params.top_p >= 0.5) & !(weighs & after_min_p);
-    quick = (by_head ? head_suits : race_suits) & (params.temperature > 0x1p-40) &
-            (params.temperature < 0x1p40) & Fits(task, seat) &
-            (kLean || !IsChained(params) || (by_head && StaysInHead(params)));
+    suits = (by_head ? head_suits : race_suits) & (params.temperature > 0x1p-40) &
+            (params.temperature < 0x1p40) & Fits(task, seat);
+    quick = suits & (kLean || !IsChained(params) || (by_head && StaysInHead(params)));
+  }
+
+  // For one that is not quick: whether n-sigma before top-k is all that stands in its way.
+  TD_DEVICE bool WithinSigmas(Params params) const {
+    params.top_n_sigma = 0;
+    return suits & by_head & !weighs & !IsChained(params);
   }
 
   TD_DEVICE void AllowForControls(const TaskStorage& task, const Seat& seat) {
@@ -88,15 +95,21 @@ TD_DEVICE Band RunChainInHead(ShortHeadStorage& storage, const Team& team, const
   return team.block().broadcast.As<Band>();
 }
 
-// For the first block, once the head is posted.
-template <typename Apart>
-TD_DEVICE void FinishPosted(QuickStorage& storage, const Team& team, const TaskStorage& task,
-                            const PostedHead& head, float max, const Route& route) {
+// For the first block, once the head is posted. Makes it a short head, if it serves.
+TD_DEVICE bool TakePosted(QuickStorage& storage, const Team& team, const TaskStorage& task,
+                          const PostedHead& head, float max) {
   const uint64_t* posts = team.Posted(storage.posts.posts, head.posted);
-  if (!head.serves) return Apart::StartAgain(team);
+  if (!head.serves) return false;
   PutPosted(storage.short_head, storage.posts, team, posts, {max, task.plan.filter_scale, false});
   storage.short_head.Pad(head.posted);
   __syncthreads();  // the head is complete before its tokens are compared
+  return true;
+}
+
+template <typename Apart>
+TD_DEVICE void FinishPosted(QuickStorage& storage, const Team& team, const TaskStorage& task,
+                            const PostedHead& head, float max, const Route& route) {
+  if (!TakePosted(storage, team, task, head, max)) return Apart::StartAgain(team);
   if (route.greedy) {
     if (team.warp == 0) task.results.tokens.Set(0, LowestId(storage.short_head, head.posted));
     return;
@@ -123,7 +136,12 @@ TD_DEVICE void SampleQuickly(QuickStorage& storage, const Team& team, TaskStorag
   IndexState own{row.OwnEdge(team)};
   Route route(task, team);
   if (!Row::kPlain) route.AllowForControls(task, team);
-  if (!route.quick) return Apart::StartAgain(team);
+  if (!route.quick) {
+    if constexpr (!kLean && Row::kPlain) {
+      if (route.WithinSigmas(task.params)) return Apart::template WithinSigmas<Row>(team);
+    }
+    return Apart::StartAgain(team);
+  }
   const Race::Group earliest =
       route.by_head ? Race::Group{0, -1} : EstimateCells(storage.race, row, team, task);
   RoughTotal total(route.weighs, task.params);
