@@ -17,7 +17,8 @@ struct alignas(8) TableHeader {
   int32_t num_edits;  // 0 unless it is active
 };
 
-inline constexpr int kMaxListedEdits = 32768;
+// With more, looking the edits up during the scan is quicker than going through their list.
+inline constexpr int kMaxListedEdits = 8192;
 
 // The controls of 32 tokens, a bit each.
 struct ControlWord {

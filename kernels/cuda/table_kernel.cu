@@ -95,7 +95,7 @@ struct Builder {
     const int bit = id % 32U;
     if (!(word.edited >> bit & 1)) return;  // only if the list was rewritten meanwhile
     const uint32_t place = word.EditAt(bit);
-    if (place < kMaxListedEdits) table.ids[place] = id;
+    if (edits <= kMaxListedEdits) table.ids[place] = id;
     Edit& edit = table.edits[place];
     __builtin_assume(__isGlobal(&edit));
     if (part.history == Edit::kBiased) {

@@ -8,7 +8,7 @@
 
 namespace tokendraw::cuda {
 
-static_assert(kMaxListedEdits <= 64 * kThreads, "rough_weights.cuh bounds a thread's additions");
+static_assert(kMaxListedEdits <= 32 * kThreads, "rough_weights.cuh bounds a thread's additions");
 
 // A thread takes this many words or edits at a time, so that their loads are under way together.
 inline constexpr int kLoadsAtOnce = 4;

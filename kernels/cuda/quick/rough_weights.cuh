@@ -1,7 +1,7 @@
 // Weights that take two instructions instead of a dozen, and need no maximum beforehand.
 //
-// A sum of them is within 2^-16.09 of the row's total from the contract's: a weight passes through
-// at most 136 additions, which may lose 2^-16.9, and differs from the exact one by under 2^-17.3.
+// A sum of them is within 2^-16.3 of the row's total from the contract's: a weight passes through
+// at most 104 additions, which may lose 2^-17.3, and differs from the exact one by under 2^-17.3.
 // Whoever compares two such sums leaves what lies within MarginOf to the exact way.
 #ifndef KERNELS_CUDA_QUICK_ROUGH_WEIGHTS_CUH_
 #define KERNELS_CUDA_QUICK_ROUGH_WEIGHTS_CUH_
