@@ -13,6 +13,8 @@
 #ifndef KERNELS_CONTRACT_CHAIN_H_
 #define KERNELS_CONTRACT_CHAIN_H_
 
+#include <initializer_list>
+
 #include "kernels/contract/plan.h"
 #include "kernels/contract/sums.h"
 
@@ -20,16 +22,38 @@ namespace tokendraw {
 
 enum class Filter : uint8_t { kSigma, kTopK, kTopP, kMinP, kTypical, kEpsilon, kEta, kXtc, kEnd };
 
-TD_SHARED Filter FilterAt(FilterOrder order, int step) {
+inline constexpr int kNumFilters = static_cast<int>(Filter::kEnd);
+
+// Filters in order, in one word: a GPU would keep an array in slow memory.
+class FilterList {
+ public:
+  constexpr FilterList() = default;
+  constexpr FilterList(std::initializer_list<Filter> filters) {
+    for (const Filter* each = filters.end(); each != filters.begin();) PushFront(*--each);
+  }
+
+  // kEnd just past the last.
+  constexpr Filter operator[](int step) const {
+    return static_cast<Filter>(bits_ >> 4 * step & 15);
+  }
+  constexpr void PushFront(Filter filter) { bits_ = bits_ << 4 | static_cast<uint64_t>(filter); }
+
+ private:
+  static_assert(kNumFilters < 16);
+
+  uint64_t bits_ = kNumFilters;
+};
+
+TD_SHARED FilterList FiltersIn(FilterOrder order) {
   using enum Filter;
-  constexpr Filter kChains[][static_cast<int>(kEnd)] = {
-      {kSigma, kTopK, kTopP, kMinP, kTypical, kEpsilon, kEta, kXtc},  // top-k first
-      {kSigma, kTopP, kTopK, kMinP, kTypical, kEpsilon, kEta, kXtc},  // joint
-      {kSigma, kMinP, kTopK, kTopP, kTypical, kEpsilon, kEta, kXtc},  // min-p first
-      {kSigma, kTopK, kTypical, kTopP, kMinP, kEpsilon, kEta, kXtc},  // temperature last
-  };
-  const auto chain = static_cast<int>(order);
-  return kChains[chain > 0 ? chain - 1 : 0][step];
+  constexpr FilterList kKFirst{kSigma, kTopK, kTopP, kMinP, kTypical, kEpsilon, kEta, kXtc};
+  constexpr FilterList kJoint{kSigma, kTopP, kTopK, kMinP, kTypical, kEpsilon, kEta, kXtc};
+  constexpr FilterList kMinPFirst{kSigma, kMinP, kTopK, kTopP, kTypical, kEpsilon, kEta, kXtc};
+  constexpr FilterList kUntempered{kSigma, kTopK, kTypical, kTopP, kMinP, kEpsilon, kEta, kXtc};
+  return order == FilterOrder::kJoint             ? kJoint
+         : order == FilterOrder::kMinPFirst       ? kMinPFirst
+         : order == FilterOrder::kTemperatureLast ? kUntempered
+                                                  : kKFirst;
 }
 
 template <typename Row>
@@ -40,9 +64,9 @@ class Chain {
       : row_(row), params_(params), plan_(plan), band_{kLowest, max} {}
 
   TD_SHARED Band Run() {
-    for (int step = 0; step < static_cast<int>(Filter::kEnd); ++step) {
-      const Filter filter = FilterAt(plan_.order, step);
-      if (!IsOn(filter)) continue;
+    const FilterList filters = FiltersThatAreOn();
+    for (int step = 0; filters[step] != Filter::kEnd; ++step) {
+      const Filter filter = filters[step];
       const Sums sums = SumsFor(filter);
       if (filter == Filter::kTypical) {
         KeepTypical(sums);
@@ -58,6 +82,24 @@ class Chain {
  private:
   TD_SHARED Weigher weigher() const {
     return {band_.high, plan_.filter_scale, plan_.probabilities};
+  }
+
+  // Unrolled, this takes a GPU no branch for a filter that is off.
+  TD_SHARED FilterList FiltersThatAreOn() const {
+    uint32_t on = 0;
+#ifdef __CUDA_ARCH__
+#pragma unroll
+#endif
+    for (int i = 0; i < kNumFilters; ++i) on |= IsOn(static_cast<Filter>(i)) ? 1U << i : 0;
+    const FilterList all = FiltersIn(plan_.order);
+    FilterList filters;
+#ifdef __CUDA_ARCH__
+#pragma unroll
+#endif
+    for (int step = kNumFilters - 1; step >= 0; --step) {
+      if (on >> static_cast<int>(all[step]) & 1) filters.PushFront(all[step]);
+    }
+    return filters;
   }
 
   TD_SHARED bool IsOn(Filter filter) const {

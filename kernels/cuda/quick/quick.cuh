@@ -88,7 +88,9 @@ TD_DEVICE Band RunChainInHead(ShortHeadStorage& storage, const Team& team, const
                               float max, int count) {
   if (team.warp == 0) {
     HeadSurvivors survivors(storage, max, count);
-    const Band band = Chain(survivors, task.params, task.plan, max).Run();
+    Plan plan = task.plan;
+    plan.probabilities = false;  // as always here; said again, it leaves their long code out
+    const Band band = Chain(survivors, task.params, plan, max).Run();
     if (LaneId() == 0) team.block().broadcast.As<Band>() = band;
   }
   __syncthreads();  // the band is written before it is read
