@@ -33,6 +33,14 @@ def test_a_timeout_closes_the_connection(way):
     assert caught.value.code is grpc.StatusCode.DEADLINE_EXCEEDED
 
 
+def test_a_long_wait_sleeps():
+    with ScriptedServer([SILENCE]) as server, open_sampler("blocking-shared", server) as sample:
+        before = time.thread_time()
+        with pytest.raises(tokendraw.Error, match="within 1 s"):
+            sample(LOGITS[0], timeout=1)
+        assert time.thread_time() - before < 0.2
+
+
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("max_step_bytes", [0, 16])
 def test_a_step_that_the_socket_does_not_take_goes_by_grpc(way, max_step_bytes):

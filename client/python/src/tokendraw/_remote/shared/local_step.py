@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import errno
+import os
 import socket
+import threading
+import time
 
 from grpc import StatusCode
 
@@ -13,6 +16,8 @@ from tokendraw._remote.shared.lease import MAX_PACKET_BYTES, Lease
 from tokendraw.v1 import sampler_pb2 as pb
 
 _parse_reply = pb.SampleStreamResponse.FromString
+# A core that falls asleep for a step costs more to wake than most steps take.
+_SPIN_SECONDS = 0.001
 
 
 class LocalStep:
@@ -49,6 +54,7 @@ class LocalStep:
         if not self._has_turn:
             raise self._lost()  # An earlier wait was interrupted.
         try:
+            self._spin()
             while self._lease.poller.poll(self._retry.remaining() * 1000):
                 if (response := self._read()) is not None:
                     return response
@@ -78,6 +84,14 @@ class LocalStep:
     def __del__(self) -> None:
         if self._has_turn:
             self._abandon()
+
+    def _spin(self) -> None:
+        """Only on the main thread: several that spun would fight over the interpreter's lock."""
+        if threading.current_thread() is not threading.main_thread():
+            return
+        end = time.monotonic() + min(_SPIN_SECONDS, self._retry.remaining())
+        while not self._lease.poller.poll(0) and time.monotonic() < end:
+            os.sched_yield()  # The server may need this core.
 
     def _read(self) -> pb.SampleResponse | None:
         """Takes one packet, and returns None if more follow."""
