@@ -5,13 +5,8 @@
 namespace tokendraw {
 namespace {
 
-// Whether one budget lets a share grow from `held` to `wanted`.
-bool Fits(uint64_t held, uint64_t wanted, uint64_t of_caller, uint64_t total, uint64_t limit) {
-  if (wanted <= held) return true;
-  const uint64_t growth = wanted - held;
-  const bool small = wanted <= limit / Admission::kSmallShare;
-  const uint64_t caller_limit = limit / 2 + (small ? limit / 8 : 0);
-  return of_caller + growth <= caller_limit && total + growth <= (small ? limit : limit / 4 * 3);
+uint64_t IfLarge(uint64_t share, uint64_t limit) {
+  return share > limit / Admission::kSmallShare ? share : 0;
 }
 
 }  // namespace
@@ -24,22 +19,32 @@ std::optional<Refusal> Admission::Ticket::Resize(Load load) {
   const Load before = counted(held_);
   const Load after = counted(load);
   const Lock lock(admission_.mutex_);
-  Load& total = admission_.total_;
-  Load& caller = admission_.by_caller_[caller_];
+  Holdings& holdings = admission_.by_caller_[caller_];
+  Holdings own = holdings;
+  Load total = admission_.total_;
+  // Resizes the copies in one budget, and says whether they fit it.
+  const auto fits = [&](uint64_t Load::* budget) {
+    const uint64_t most = limit.*budget;
+    const uint64_t large = IfLarge(after.*budget, most);
+    total.*budget += after.*budget - before.*budget;
+    own.all.*budget += after.*budget - before.*budget;
+    own.large.*budget += large - IfLarge(before.*budget, most);
+    return after.*budget <= before.*budget ||
+           (own.large.*budget <= most / 2 && own.all.*budget <= most / 2 + most / 8 &&
+            total.*budget <= (large > 0 ? most / 4 * 3 : most));
+  };
   std::optional<Refusal> refusal;
-  if (!Fits(before.bytes, after.bytes, caller.bytes, total.bytes, limit.bytes)) {
+  if (!fits(&Load::bytes)) {
     refusal = Refusal::kBytes;
-  } else if (!Fits(before.work, after.work, caller.work, total.work, limit.work)) {
+  } else if (!fits(&Load::work)) {
     refusal = Refusal::kWork;
   } else {
-    for (Load* sum : {&total, &caller}) {
-      sum->bytes += after.bytes - before.bytes;
-      sum->work += after.work - before.work;
-    }
+    holdings = own;
+    admission_.total_ = total;
     admission_.true_bytes_ += load.bytes - held_.bytes;
     held_ = load;
   }
-  if (caller.bytes == 0 && caller.work == 0) admission_.by_caller_.erase(caller_);
+  if (holdings.all.bytes == 0 && holdings.all.work == 0) admission_.by_caller_.erase(caller_);
   return refusal;
 }
 

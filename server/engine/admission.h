@@ -62,11 +62,18 @@ class Admission {
   Load small() const { return {limit_.bytes / kSmallShare, limit_.work / kSmallShare}; }
 
  private:
+  // A caller's large requests are counted apart, so that it does not matter whether its small ones
+  // come before or after them: a stream's steps are admitted in any order.
+  struct Holdings {
+    Load all;
+    Load large;
+  };
+
   const Load limit_;
   mutable Mutex mutex_;
   Load total_ ABSL_GUARDED_BY(mutex_);
   uint64_t true_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::unordered_map<std::string, Load> by_caller_ ABSL_GUARDED_BY(mutex_);
+  std::unordered_map<std::string, Holdings> by_caller_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tokendraw

@@ -25,6 +25,27 @@ TEST(Admission, LargeRequestsLeaveRoomForOtherCallersAndSmallRequests) {
   EXPECT_EQ(admission.pending().bytes, 6400);
 }
 
+TEST(Admission, ACallersSmallRequestsMayComeBeforeItsLargeOne) {
+  for (const auto budget : {&Load::bytes, &Load::work}) {
+    const auto load = [&](uint64_t amount) {
+      Load one;
+      one.*budget = amount;
+      return one;
+    };
+    Admission admission({6400, 6400});
+    std::list<Ticket> small;
+    for (int i = 0; i < 9; ++i)
+      EXPECT_EQ(small.emplace_back(admission, "a").Resize(load(100)), std::nullopt);
+    Ticket large(admission, "a");
+    EXPECT_NE(large.Resize(load(UINT64_MAX)), std::nullopt) << "beside half, they get an eighth";
+    small.pop_back();
+    EXPECT_EQ(large.Resize(load(UINT64_MAX)), std::nullopt);
+    small.pop_back();
+    large.Shrink(load(100));
+    EXPECT_EQ(Ticket(admission, "a").Resize(load(3200)), std::nullopt) << "it is small once shrunk";
+  }
+}
+
 TEST(Admission, AnOversizedRequestRunsButNotBesideAnother) {
   Admission admission({1000, 1000});
   Ticket second(admission, "b");

@@ -23,8 +23,11 @@ def test_a_small_step_overtakes_a_slow_one(connection):
     slow, small, stream = slow_work(connection), Work(), connection.stream()
     stream.send(1, slow.request)
     stream.send(2, small.request)
-    small.check(stream.receive(1)[2].response)
-    slow.check(stream.receive(1)[1].response)
+    for step_id, work in ((2, small), (1, slow)):
+        ((first_id, reply),) = stream.receive(1).items()
+        response = response_of(reply)
+        assert first_id == step_id
+        work.check(response)
 
 
 def test_a_bad_step_fails_alone(connection):

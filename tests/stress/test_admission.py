@@ -14,6 +14,7 @@ from tests.e2e.work import (
     MAX_VOCAB,
     ROOM_FOR_ANY_WORK,
     Work,
+    heavy_work,
     slow_work,
     steady_caller,
     until_accepted,
@@ -49,6 +50,17 @@ def test_huge_requests_do_not_starve_small_ones(server, connection):
         f"\nbeside a call of {seconds:.2f} s, {len(times)} small ones: median {median * 1e3:.1f} ms"
     )
     assert median < seconds / 10
+
+
+def test_a_small_step_does_not_get_its_callers_large_one_refused():
+    with Server("--max_pending_work=20000000") as server, Connection(server.address) as caller:
+        works, stream = {1: heavy_work(4), 2: Work()}, caller.stream()
+        # The server reads the two at once, and now and then admits the second first.
+        for _ in range(150):
+            for step_id, work in works.items():
+                stream.send(step_id, work.request)
+            for step_id, reply in stream.receive(2).items():
+                works[step_id].check(response_of(reply))
 
 
 def test_work_past_the_budget_is_refused_with_pushback():
