@@ -19,7 +19,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from tests.support.server import BUNDLE, ROOT, Server, free_port
+from tests.support.ports import free_port
+from tests.support.server import BUNDLE, ROOT, Server
 
 BATCHES = (1, 8, 64)
 CROSSOVER_BATCHES = (1, 2, 4, 8, 16, 64)

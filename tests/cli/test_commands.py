@@ -11,7 +11,8 @@ import tokendraw
 
 from tests.cli.command import BINARY, Cli
 from tests.python.support import wait_until
-from tests.support.server import Server, free_port
+from tests.support.ports import free_port
+from tests.support.server import Server
 
 
 @pytest.mark.parametrize(

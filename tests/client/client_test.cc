@@ -104,20 +104,24 @@ TEST_F(ClientTest, AnUnseededCallCanBeReplayed) {
   EXPECT_EQ(Expected(request), Bytes(first));
 }
 
-// A loopback port that the kernel has just handed out.
-std::string FreeAddress() {
-  const Descriptor probe(socket(AF_INET, SOCK_STREAM, 0));
+// Binds `holder` to a loopback port. While it is open a server can listen there, but the kernel
+// gives the port to nobody else.
+std::string ReserveAddress(const Descriptor& holder) {
+  const int on = 1;
+  PCHECK(setsockopt(holder.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == 0);
   sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   socklen_t size = sizeof(address);
-  PCHECK(bind(probe.get(), reinterpret_cast<sockaddr*>(&address), size) == 0);
-  getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &size);
+  PCHECK(bind(holder.get(), reinterpret_cast<sockaddr*>(&address), size) == 0);
+  getsockname(holder.get(), reinterpret_cast<sockaddr*>(&address), &size);
   return absl::StrCat("127.0.0.1:", ntohs(address.sin_port));
 }
 
 TEST_F(ClientTest, CallsSpreadOverReplicasAndSurviveOne) {
   const std::string expected = Expected(Step(0));
-  const std::string first = FreeAddress();
-  const std::string second = FreeAddress();
+  const Descriptor first_holder(socket(AF_INET, SOCK_STREAM, 0));
+  const Descriptor second_holder(socket(AF_INET, SOCK_STREAM, 0));
+  const std::string first = ReserveAddress(first_holder);
+  const std::string second = ReserveAddress(second_holder);
   ServerProcess large({"--max_reply_bytes=1000000"}, first);
   const ServerProcess small({"--max_reply_bytes=999999"}, second);
   const auto client =

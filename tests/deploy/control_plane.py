@@ -5,7 +5,7 @@ import secrets
 from contextlib import ExitStack, contextmanager
 
 from tests.deploy.tools import conda_tool, daemon, eventually, make_certificate, run
-from tests.support.server import free_port
+from tests.support.ports import free_port
 
 CONTROLLERS = (
     "deployment,replicaset,disruption,endpointslice,serviceaccount,resourceclaim-controller"

@@ -13,7 +13,7 @@ import yaml
 from tests.deploy.manifests import CHART, example_pod, image_config, server_container
 from tests.deploy.tools import DEPLOY, daemon, run
 from tests.packaging.notices import assert_has_its_notices
-from tests.support.server import free_port
+from tests.support.ports import free_port
 
 GLIBC = "usr/lib/x86_64-linux-gnu"
 DRIVER_LIBRARIES = ("libcuda.", "libnvidia-")

@@ -15,7 +15,8 @@ from tests.deploy import load
 from tests.deploy.manifests import ALERTS, only, render
 from tests.deploy.tools import DEPLOY, daemon, eventually, prometheus_tool, run
 from tests.python.support import SHARED_FLAG, lease_socket
-from tests.support.server import Server, free_port
+from tests.support.ports import free_port
+from tests.support.server import Server
 
 RULES = {rule["alert"]: rule for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboard.json").read_text())

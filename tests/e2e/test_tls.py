@@ -7,7 +7,8 @@ from tests.e2e.wire import SERVICE, Connection, fails
 from tests.e2e.work import Work
 from tests.python.support import wait_until
 from tests.python.test_tls import issue
-from tests.support.server import Server, free_port
+from tests.support.ports import free_port
+from tests.support.server import Server
 
 
 class Authority:

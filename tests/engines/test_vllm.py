@@ -20,7 +20,8 @@ from vllm import SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
-from tests.support.server import ROOT, free_port
+from tests.support.ports import free_port
+from tests.support.server import ROOT
 
 PROMPT = "abcabcabdabcabdab"
 SEEDED = dict(seed=5, temperature=0.9, top_k=20, top_p=0.9, min_p=0.02)

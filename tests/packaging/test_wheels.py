@@ -13,7 +13,8 @@ import zipfile
 import pytest
 
 from tests.packaging.notices import assert_has_its_notices
-from tests.support.server import BUNDLE, ROOT, free_port
+from tests.support.ports import free_port
+from tests.support.server import BUNDLE, ROOT
 
 MAKE_WHEELS = [sys.executable, ROOT / "deploy/wheel/make_wheels.py"]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]

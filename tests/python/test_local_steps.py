@@ -11,8 +11,8 @@ import pytest
 import tokendraw
 
 from tests.python.support import assert_same_result, lease_socket, open_sampler, random_logits
+from tests.support.ports import free_port
 from tests.support.scripted import BUFFER_ID, SILENCE, TOKEN, ScriptedServer
-from tests.support.server import free_port
 
 LOGITS = random_logits(6, 1001)
 WAYS = [f"{style}-shared{way}" for style in ("blocking", "asyncio") for way in ("", "-stream")]

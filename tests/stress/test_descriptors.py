@@ -13,7 +13,8 @@ import pytest
 from tests.e2e.wire import Connection
 from tests.e2e.work import Work
 from tests.python.support import wait_until
-from tests.support.server import Server, free_port
+from tests.support.ports import free_port
+from tests.support.server import Server
 
 # HTTP/2's greeting and empty settings, after which a connection may stay for good.
 GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"\0\0\0\4\0\0\0\0\0"

@@ -26,7 +26,8 @@ from tests.e2e.work import Work, steady_caller
 from tests.python.support import wait_until
 from tests.stress.half_sent import HalfSender
 from tests.stress.memory import allowed_growth, flags_of, host_memory, limits_of
-from tests.support.server import Server, free_port
+from tests.support.ports import free_port
+from tests.support.server import Server
 
 HEALTH = "/grpc.health.v1.Health/Check"
 SERVING = b"\0\0\0\0\2\x08\x01"
