@@ -100,7 +100,7 @@ class SortedRow {
   }
 
   float CutAtWeight(const Band& band, const Weigher& weigh, uint64_t fraction) const {
-    const uint64_t limit = MassLimit(fraction, Sum(band, Surprises{weigh}).first);
+    const uint64_t limit = MassLimit(fraction, Sum(band, Weights{weigh}).first);
     uint64_t reached = 0;
     for (const float value : In(band)) {
       reached += weigh(value);
