@@ -45,7 +45,10 @@ def local_step(socket_path):
 
 
 ORDINARY = [unary(SMALL), step(SMALL)]
-EXCESSIVE = [*[unary(LARGE)] * 10, unary(NAN), step(SLOW_TO_READ, timeout_ms=1)]
+EXCESSIVE = [*[unary(LARGE)] * 20, unary(NAN), step(SLOW_TO_READ, timeout_ms=1)]
+# Queues several large calls and refuses the rest. With only one admitted, the worker would idle
+# between them, for a share of the time that depends on the machine's speed.
+QUEUE_FLAG = f"--max_pending_work={1 << 30}"
 
 
 def drive(calls_by_address, seconds):

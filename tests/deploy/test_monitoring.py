@@ -75,7 +75,7 @@ def watched(tmp_path_factory):
     prometheus, moments = Prometheus(address), {}
     with (
         Server("--workers=2", SHARED_FLAG) as healthy,
-        Server("--workers=1", f"--max_pending_work={1 << 26}") as troubled,
+        Server("--workers=1", load.QUEUE_FLAG) as troubled,
     ):
         settings = configuration({"healthy": healthy, "troubled": troubled})
         (folder / "prometheus.yml").write_text(yaml.safe_dump(settings))
