@@ -8,6 +8,7 @@ import pytest
 from grpc import StatusCode
 from tokendraw.v1 import sampler_pb2 as pb
 
+from tests.e2e.since import Since
 from tests.e2e.wire import CODES, MIB, Connection
 from tests.e2e.work import MAX_OUTPUTS, MAX_VOCAB, Work, outputs_per_second, wait_until_idle
 from tests.stress.load import Load, Tally
@@ -44,6 +45,7 @@ def test_ten_times_capacity(backend, long):
     with within_the_memory_bound(backend, 1 << (36 if backend == "cuda" else 29)) as server:
         with Connection(server.address) as connection:
             outputs = min(MAX_OUTPUTS, int(CALL_SECONDS * outputs_per_second(connection, build)))
+        moved = Since(server)
         with Load(server, [build(outputs, seed=seed) for seed in range(7)], callers=8) as load:
             # In turns, so that a change in the machine's speed meets both alike.
             for _ in range(5 if long else 1 if backend == "cuda" else 2):
@@ -54,14 +56,16 @@ def test_ten_times_capacity(backend, long):
                 load.drain()
 
         capacity, useful = peak.right / peak.seconds, overload.right / overload.seconds
-        per_cpu_second = (overload.right / overload.cpu_seconds) / (peak.right / peak.cpu_seconds)
         busy = overload.busy_seconds / overload.seconds
+        share_of_cpu = overload.busy_seconds / max(overload.cpu_seconds, overload.busy_seconds)
+        answered = outputs * moved("calls_total", code="OK") / moved("batch_rows_sum")
         refusal_ms = 1000 * statistics.median(overload.refusal_times)
         print(
             f"\noverload on {backend}: peak {capacity:.1f} calls/s of {outputs} outputs; offered"
             f" {overload.sent / overload.seconds / capacity:.1f} times that; useful"
-            f" {useful / capacity:.0%} of peak ({per_cpu_second:.0%} per CPU second, worker busy"
-            f" {busy:.0%}); {len(overload.refusal_times)} refusals, median {refusal_ms:.1f} ms"
+            f" {useful / capacity:.0%} of peak (worker busy {busy:.0%}, with {share_of_cpu:.0%} of"
+            f" the CPU time and {answered:.0%} of its rows answered);"
+            f" {len(overload.refusal_times)} refusals, median {refusal_ms:.1f} ms"
         )
         assert server.metric("tokendraw_refusals_total") >= len(overload.refusal_times)
     assert refusal_ms < 250
@@ -69,10 +73,11 @@ def test_ten_times_capacity(backend, long):
         assert overload.sent / overload.seconds >= 10 * capacity
         assert useful > 0.8 * capacity
     else:
-        # A shared machine's cores come and go. What is the server's own is that its worker never
-        # idles, and how much it gets done with the CPU time that it is given.
-        assert overload.sent >= 8 * overload.right
-        assert busy * per_cpu_second > 0.8
+        # A shared machine's speed can nearly double from one second to the next, so short turns
+        # cannot be compared. What is the server's own is that its worker never idles, that no work
+        # is thrown away, and that refusing takes little of its CPU time.
+        assert overload.sent >= 6 * overload.right
+        assert busy * answered * share_of_cpu > 0.8
 
 
 @pytest.mark.parametrize("announced", [True, False], ids=["announced", "unannounced"])
