@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <netinet/in.h>
+#include <openssl/crypto.h>
 
 #include <cstring>
 #include <list>
@@ -256,6 +257,22 @@ TEST_F(ClientTest, TheChildrenOfAForkGetTheirOwnTokens) {
     waitpid(child, &status, 0);
     EXPECT_EQ(status, 0);
   }
+}
+
+TEST(ClientDeathTest, OpenSslIsNotFreedUnderGrpcsThreadsAtExit) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto connect_and_exit = [] {
+    // It runs after any handler of OpenSSL's, which cannot be initialized once it is freed.
+    std::atexit([] { _exit(OPENSSL_init_crypto(0, nullptr) == 1 ? 0 : 1); });
+    for (const bool tls : {false, true}) {
+      const auto client = Client::Create({.address = "unix:/dev/null",
+                                          .connect_timeout = absl::Milliseconds(50),
+                                          .tls = {.enabled = tls}});
+      client.value()->GetInfo().IgnoreError();
+    }
+    std::exit(2);
+  };
+  EXPECT_EXIT(connect_and_exit(), ::testing::ExitedWithCode(0), "");
 }
 
 TEST_F(ClientTest, NewerFieldsSurviveSplittingAndStateTheirRevision) {

@@ -1,5 +1,6 @@
 #include "server/frontends/grpc/tls.h"
 
+#include <openssl/crypto.h>
 #include <openssl/pem.h>
 #include <unistd.h>
 
@@ -30,6 +31,8 @@ bool KeyMatches(const TlsOptions& options) {
 absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> ServerCredentials(
     const TlsOptions& options) {
   if (options.cert_path.empty()) return grpc::InsecureServerCredentials();
+  // After a failed start, OpenSSL's exit handler would race with gRPC's threads as they end.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   for (const std::string& path : {options.cert_path, options.key_path, options.client_ca_path}) {
     if (!path.empty() && access(path.c_str(), R_OK) != 0) {
       return absl::ErrnoToStatus(errno, absl::StrCat("cannot read the TLS file ", path));
