@@ -76,7 +76,7 @@ def test_ten_times_capacity(backend, long):
         # A shared machine's speed can nearly double from one second to the next, so short turns
         # cannot be compared. What is the server's own is that its worker never idles, that no work
         # is thrown away, and that refusing takes little of its CPU time.
-        assert overload.sent >= 6 * overload.right
+        assert overload.sent >= 8 * overload.right
         assert busy * answered * share_of_cpu > 0.8
 
 
