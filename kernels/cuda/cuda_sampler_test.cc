@@ -9,6 +9,7 @@
 #include <set>
 #include <thread>
 
+#include "kernels/batch/control_table.h"
 #include "kernels/reference/reference.h"
 #include "kernels/testing/gpu.h"
 #include "kernels/testing/rows.h"
@@ -300,6 +301,36 @@ TEST_P(CudaSamplerTest, TheRoomThatTheHeaderStatesHoldsLongBiasLists) {
   batch.num_controls = kRows;
   ASSERT_EQ(sampler->Sample(batch, nullptr), absl::OkStatus());
   EXPECT_EQ(tokens_->Read(), std::vector(kRows, ids.back()));
+}
+
+TEST_P(CudaSamplerTest, EditsCountOnBothSidesOfTheListsLimit) {
+  constexpr int kRepeats = 10;
+  const auto sampler =
+      CudaSampler::Create({.form = GetParam(), .max_outputs = kRows, .max_control_bytes = 1 << 23})
+          .value();
+  const auto params = MixedParams(0);
+  std::vector<std::vector<int32_t>> histories(kRows);
+  std::vector<tokendraw_controls> controls;
+  std::vector<int32_t> expected;
+  for (int row = 0; row < kRows; ++row) {
+    std::vector<int32_t>& history = histories[row];
+    const int edits = kMaxListedEdits - 1 + row % 3;
+    for (int i = 0; i < edits; ++i) history.push_back(i * (kVocab / edits));
+    // The list's last token is favoured so much that it wins some draws.
+    history.insert(history.end(), kRepeats, history.back());
+    controls.push_back({.output = {history.data(), history.size()},
+                        .repetition_penalty = 1,
+                        .frequency_penalty = -1});
+    const Task task{.params = {.frequency_penalty = -1},
+                    .controls = {.output_token_ids = {history.data(), edits + kRepeats}}};
+    expected.push_back(Expected(row, params[row], task));
+  }
+  tokendraw_batch batch = Call(params);
+  batch.controls = controls.data();
+  batch.num_controls = kRows;
+  ASSERT_EQ(sampler->Sample(batch, nullptr), absl::OkStatus());
+  EXPECT_EQ(tokens_->Read(), expected);
+  EXPECT_NE(expected, Expected(params));
 }
 
 TEST_P(CudaSamplerTest, RefusesWhatWouldEndTheContext) {

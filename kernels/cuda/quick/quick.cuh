@@ -108,6 +108,14 @@ TD_DEVICE bool TakePosted(QuickStorage& storage, const Team& team, const TaskSto
   return true;
 }
 
+// For the first block, once the short head's tokens are compared.
+template <typename Apart>
+TD_DEVICE void CutAndDraw(const ShortHead& short_head, const RowTotal& total, float max,
+                          int count) {
+  const Cuts cuts = short_head.Cut(total);
+  if (!short_head.Draw(cuts)) Apart::RaceHeadExactly(max, count, cuts);
+}
+
 template <typename Apart>
 TD_DEVICE void FinishPosted(QuickStorage& storage, const Team& team, const TaskStorage& task,
                             const PostedHead& head, float max, const Route& route) {
@@ -119,8 +127,7 @@ TD_DEVICE void FinishPosted(QuickStorage& storage, const Team& team, const TaskS
   const ShortHead short_head(storage.short_head, team, task, max, head.posted);
   short_head.Compare();
   if (!kLean && task.plan.chained) return Apart::FinishChain(max, head.posted);
-  const Cuts cuts = short_head.Cut({route.weighs, head.total, MarginOf(head.total)});
-  if (!short_head.Draw(cuts)) Apart::RaceHeadExactly(max, head.posted, cuts);
+  CutAndDraw<Apart>(short_head, {route.weighs, head.total, MarginOf(head.total)}, max, head.posted);
 }
 
 // Takes what a race gave.

@@ -42,8 +42,7 @@ TD_DEVICE void SampleWithinSigmas(QuickStorage& storage, const Team& team, TaskS
   if (__syncthreads_or(value < bounds.sure)) return Apart::StartAgain({0, 1});
   const ShortHead short_head(storage.short_head, team, task, max, head.posted);
   short_head.Compare();
-  const Cuts cuts = short_head.Cut({});
-  if (!short_head.Draw(cuts)) Apart::RaceHeadExactly(max, head.posted, cuts);
+  CutAndDraw<Apart>(short_head, {}, max, head.posted);
 }
 
 }  // namespace tokendraw::cuda
