@@ -18,7 +18,7 @@ struct alignas(8) TableHeader {
 };
 
 // With more, looking the edits up during the scan is quicker than going through their list.
-inline constexpr int kMaxListedEdits = 4096;
+inline constexpr int kMaxListedEdits = 8192;
 
 // The controls of 32 tokens, a bit each.
 struct ControlWord {

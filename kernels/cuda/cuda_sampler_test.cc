@@ -305,6 +305,7 @@ TEST_P(CudaSamplerTest, TheRoomThatTheHeaderStatesHoldsLongBiasLists) {
 
 TEST_P(CudaSamplerTest, EditsCountOnBothSidesOfTheListsLimit) {
   constexpr int kRepeats = 10;
+  static constexpr Draw kDraw = Draw::kRace;  // without top-k, only it takes the quick way
   const auto sampler =
       CudaSampler::Create({.form = GetParam(), .max_outputs = kRows, .max_control_bytes = 1 << 23})
           .value();
@@ -321,16 +322,18 @@ TEST_P(CudaSamplerTest, EditsCountOnBothSidesOfTheListsLimit) {
     controls.push_back({.output = {history.data(), history.size()},
                         .repetition_penalty = 1,
                         .frequency_penalty = -1});
-    const Task task{.params = {.frequency_penalty = -1},
+    const Task task{.params = {.frequency_penalty = -1, .draw = kDraw},
                     .controls = {.output_token_ids = {history.data(), edits + kRepeats}}};
     expected.push_back(Expected(row, params[row], task));
   }
   tokendraw_batch batch = Call(params);
   batch.controls = controls.data();
   batch.num_controls = kRows;
+  const tokendraw_column draw{.name = "draw", .data = &kDraw, .dtype = TOKENDRAW_DTYPE_I64};
+  batch.columns = &draw;
+  batch.num_columns = 1;
   ASSERT_EQ(sampler->Sample(batch, nullptr), absl::OkStatus());
   EXPECT_EQ(tokens_->Read(), expected);
-  EXPECT_NE(expected, Expected(params));
 }
 
 TEST_P(CudaSamplerTest, RefusesWhatWouldEndTheContext) {

@@ -28,6 +28,11 @@ struct Storage {
   uint32_t edited[kWindowWords];
 };
 
+// From the bits rather than the lists, so that a warp's stores fall side by side.
+TD_DEVICE void ListIds(int word, uint32_t edited, int32_t* ids) {
+  for (; edited != 0; edited &= edited - 1) *ids++ = 32 * word + __ffs(edited) - 1;
+}
+
 struct Builder {
   Storage& storage;
   const ControlTable table;
@@ -78,6 +83,8 @@ struct Builder {
     for (int i = ThreadId(); i < words; i += kThreads) {
       table.edited[first_word + i] = storage.edited[i];
       table.first_edits[first_word + i] = storage.marks[i];
+      if (fits && edits <= kMaxListedEdits)
+        ListIds(first_word + i, storage.edited[i], table.ids + storage.marks[i]);
     }
     valid &= lists.ForEachId(controls.banned_token_ids, [&](int32_t, int32_t id) {
       active = true;
@@ -94,9 +101,7 @@ struct Builder {
   TD_DEVICE void AddEdit(const ControlWord& word, int32_t id, const Edit& part) {
     const int bit = id % 32U;
     if (!(word.edited >> bit & 1)) return;  // only if the list was rewritten meanwhile
-    const uint32_t place = word.EditAt(bit);
-    if (edits <= kMaxListedEdits) table.ids[place] = id;
-    Edit& edit = table.edits[place];
+    Edit& edit = table.edits[word.EditAt(bit)];
     __builtin_assume(__isGlobal(&edit));
     if (part.history == Edit::kBiased) {
       edit.bias = part.bias;

@@ -65,8 +65,7 @@ TD_DEVICE void ForEachEdited(const Row& row, Visit visit) {
 #pragma unroll
     for (int i = 0; i < kLoadsAtOnce; ++i) {
       const int place = min(first + i * kThreads, count - 1);
-      // An id stays unwritten if a list is rewritten while the table is built.
-      tokens[i].id = min(LoadGlobal(adjustments.table.ids + place), slice.vocab - 1U);
+      tokens[i].id = LoadGlobal(adjustments.table.ids + place);
       tokens[i].edit = LoadGlobal(adjustments.table.edits + place);
     }
 #pragma unroll

@@ -63,7 +63,9 @@ struct Route {
       by_head = true;
       weighs = false;
     }
-    quick &= task.adjustments.header.num_edits <= kMaxListedEdits;
+    // For top-k the general way needs no weights either, so it catches up sooner.
+    const bool top_k_alone = by_head & !weighs & !greedy;
+    quick &= task.adjustments.header.num_edits <= (top_k_alone ? 4096 : kMaxListedEdits);
     // With a rough total the first block may start again alone, and a report needs the team.
     quick &= !(task.owes_raw_report & by_head & weighs);
   }
