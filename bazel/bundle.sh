@@ -17,7 +17,7 @@ place() {
   mv "$copy" "$bundle/$2"
 }
 
-# The loader asks for the SONAME. The linker, and binaries of release 0.1.0, ask for the plain name.
+# The loader asks for the SONAME. The linker asks for the plain name.
 place_library() {
   local name=${1##*/} soname
   soname=$(patchelf --print-soname "$1")
@@ -34,4 +34,5 @@ ldd "$@" | awk -v prefix="$CONDA_PREFIX/" 'index($3, prefix) == 1 && !seen[$1]++
     [[ $bundle/$path -nt $CONDA_PREFIX/.complete ]] || place "$library" "$path"
   done
 install -m644 kernels/capi/tokendraw{,_llama}.h "$bundle/include"
+install -m644 -D -t "$bundle/include/tokendraw/v1" proto/tokendraw/v1/*.proto
 "$CONDA_PREFIX/bin/python" -I bazel/notices.py "$bundle"

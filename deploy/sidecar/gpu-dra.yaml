@@ -35,7 +35,7 @@ spec:
       type: RuntimeDefault
   initContainers:
     - name: tokendraw
-      image: tokendraw:0.1.0
+      image: tokendraw:0.2.0
       # Makes it a sidecar: ready before the decoder starts, and stopped after the decoder ends.
       restartPolicy: Always
       args:

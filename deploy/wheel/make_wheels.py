@@ -13,10 +13,11 @@ from pathlib import Path
 
 NATIVE_PROJECT = Path(__file__).resolve().parent
 PURE_PROJECT = NATIVE_PROJECT.parents[1] / "client/python"
+PROTOS = "include/tokendraw/v1"
 PRODUCTS = (
     "bin/tokendraw-server",
     "bin/tokendraw",
-    "lib/libtokendraw.so.1",
+    "lib/libtokendraw.so.2",
     "lib/tokendraw_binding.abi3.so",
     "lib/tokendraw_binding.py310.abi3.so",
 )
@@ -53,10 +54,13 @@ def build_wheel(project: Path, **variables: str) -> Path:
 
 
 def make_wheels(bundle: Path, destination: Path) -> None:
-    if missing := [path for path in PRODUCTS if not (bundle / path).exists()]:
+    if missing := [path for path in (*PRODUCTS, PROTOS) if not (bundle / path).exists()]:
         sys.exit(f"{bundle} has no {missing[0]}; make a bundle with ./dev bundle DIR")
     with tempfile.TemporaryDirectory() as scratch:
-        pure = build_wheel(copy_project(PURE_PROJECT, Path(scratch, "pure")))
+        project = copy_project(PURE_PROJECT, Path(scratch, "pure"))
+        # Beside their Python modules, so that site-packages is the root that they import from.
+        shutil.copytree(bundle / PROTOS, project / "src/tokendraw/v1", dirs_exist_ok=True)
+        pure = build_wheel(project)
         project = copy_project(NATIVE_PROJECT, Path(scratch, "native"))
         copy_bundle(bundle, project / "tokendraw_native")
         native = build_wheel(project, TOKENDRAW_VERSION=pure.name.split("-")[1])

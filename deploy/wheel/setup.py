@@ -25,7 +25,7 @@ setup(
         'nanobind-backend>=1.0; python_version < "3.12"',
     ],
     packages=["tokendraw_native"],
-    package_data={"tokendraw_native": ["bin/*", "lib/*", "include/*", "share/**"]},
+    package_data={"tokendraw_native": ["bin/*", "lib/*", "include/**", "share/**"]},
     entry_points={
         "console_scripts": [
             "tokendraw = tokendraw_native.commands:cli",

@@ -29,7 +29,7 @@ if kind == "CudaSampler":
     import torch
     logits = torch.from_numpy(logits).cuda()
 with getattr(tokendraw, kind)(*arguments) as sampler:
-    tokens = sampler.sample(logits, top_k=50, top_p=0.9, seed=7).token_ids.tolist()
+    tokens = sampler.sample(logits, top_k=50, top_p=0.9, seed=7, offset=0).token_ids.tolist()
 mapped = {line.split()[-1] for line in open("/proc/self/maps")}
 ours = [path for path in mapped if "libtokendraw" in path or "tokendraw_binding" in path]
 print(json.dumps({"tokens": tokens, "libraries": ours}))
@@ -111,11 +111,20 @@ def test_the_native_wheel_holds_the_products_once_and_no_test_tools(wheels):
         "bin/tokendraw-server",
         "include/tokendraw.h",
         "include/tokendraw_llama.h",
-        "lib/libtokendraw.so.1",
+        "include/tokendraw/v1/lease.proto",
+        "include/tokendraw/v1/sampler.proto",
+        "lib/libtokendraw.so.2",
         "lib/tokendraw_binding.abi3.so",
         "lib/tokendraw_binding.py310.abi3.so",
     }
     assert not any(path.startswith("lib/libgtest") for path in paths)
+
+
+def test_the_pure_wheel_holds_the_protos_where_they_import_each_other_from(wheels):
+    with zipfile.ZipFile(wheels[0]) as wheel:
+        shipped = {name: wheel.read(name) for name in wheel.namelist() if name.endswith(".proto")}
+    names = ("tokendraw/v1/lease.proto", "tokendraw/v1/sampler.proto")
+    assert shipped == {name: (ROOT / "proto" / name).read_bytes() for name in names}
 
 
 def test_it_carries_its_notices(fresh):
