@@ -15,7 +15,7 @@ from tokendraw._remote.async_client import AsyncClient, AsyncStream
 from tokendraw._remote.client import Client, Step, Stream
 from tokendraw._remote.tls import Tls
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AsyncClient",

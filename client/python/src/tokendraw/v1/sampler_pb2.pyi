@@ -73,7 +73,7 @@ REASON_INVALID_INDEX: Reason
 REASON_INVALID_PARAMS: Reason
 
 class SampleRequest(_message.Message):
-    __slots__ = ("logits", "params", "indices", "num_samples", "output", "mask", "drafts", "revision")
+    __slots__ = ("logits", "params", "indices", "num_samples", "output", "mask", "drafts")
     LOGITS_FIELD_NUMBER: _ClassVar[int]
     PARAMS_FIELD_NUMBER: _ClassVar[int]
     INDICES_FIELD_NUMBER: _ClassVar[int]
@@ -81,7 +81,6 @@ class SampleRequest(_message.Message):
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     MASK_FIELD_NUMBER: _ClassVar[int]
     DRAFTS_FIELD_NUMBER: _ClassVar[int]
-    REVISION_FIELD_NUMBER: _ClassVar[int]
     logits: Logits
     params: _containers.RepeatedCompositeFieldContainer[Params]
     indices: _containers.RepeatedScalarFieldContainer[int]
@@ -89,8 +88,7 @@ class SampleRequest(_message.Message):
     output: Output
     mask: TokenMask
     drafts: _containers.RepeatedCompositeFieldContainer[Draft]
-    revision: int
-    def __init__(self, logits: _Optional[_Union[Logits, _Mapping]] = ..., params: _Optional[_Iterable[_Union[Params, _Mapping]]] = ..., indices: _Optional[_Iterable[int]] = ..., num_samples: _Optional[int] = ..., output: _Optional[_Union[Output, _Mapping]] = ..., mask: _Optional[_Union[TokenMask, _Mapping]] = ..., drafts: _Optional[_Iterable[_Union[Draft, _Mapping]]] = ..., revision: _Optional[int] = ...) -> None: ...
+    def __init__(self, logits: _Optional[_Union[Logits, _Mapping]] = ..., params: _Optional[_Iterable[_Union[Params, _Mapping]]] = ..., indices: _Optional[_Iterable[int]] = ..., num_samples: _Optional[int] = ..., output: _Optional[_Union[Output, _Mapping]] = ..., mask: _Optional[_Union[TokenMask, _Mapping]] = ..., drafts: _Optional[_Iterable[_Union[Draft, _Mapping]]] = ...) -> None: ...
 
 class Draft(_message.Message):
     __slots__ = ("token_ids", "parents")
@@ -196,16 +194,18 @@ class TokenMask(_message.Message):
     def __init__(self, data: _Optional[bytes] = ..., rows: _Optional[int] = ...) -> None: ...
 
 class Output(_message.Message):
-    __slots__ = ("kept", "max_kept", "seed", "logprobs")
+    __slots__ = ("kept", "max_kept", "seed", "logprobs", "kept_mask")
     KEPT_FIELD_NUMBER: _ClassVar[int]
     MAX_KEPT_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     LOGPROBS_FIELD_NUMBER: _ClassVar[int]
+    KEPT_MASK_FIELD_NUMBER: _ClassVar[int]
     kept: bool
     max_kept: int
     seed: bool
     logprobs: LogprobOptions
-    def __init__(self, kept: _Optional[bool] = ..., max_kept: _Optional[int] = ..., seed: _Optional[bool] = ..., logprobs: _Optional[_Union[LogprobOptions, _Mapping]] = ...) -> None: ...
+    kept_mask: bool
+    def __init__(self, kept: _Optional[bool] = ..., max_kept: _Optional[int] = ..., seed: _Optional[bool] = ..., logprobs: _Optional[_Union[LogprobOptions, _Mapping]] = ..., kept_mask: _Optional[bool] = ...) -> None: ...
 
 class LogprobOptions(_message.Message):
     __slots__ = ("kind", "top_n", "token_ids", "target_ids", "entropy")
@@ -222,16 +222,14 @@ class LogprobOptions(_message.Message):
     def __init__(self, kind: _Optional[_Union[LogprobKind, str]] = ..., top_n: _Optional[int] = ..., token_ids: _Optional[_Iterable[int]] = ..., target_ids: _Optional[_Iterable[int]] = ..., entropy: _Optional[bool] = ...) -> None: ...
 
 class SampleResponse(_message.Message):
-    __slots__ = ("token_ids", "errors", "details", "revision")
+    __slots__ = ("token_ids", "errors", "details")
     TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
     ERRORS_FIELD_NUMBER: _ClassVar[int]
     DETAILS_FIELD_NUMBER: _ClassVar[int]
-    REVISION_FIELD_NUMBER: _ClassVar[int]
     token_ids: _containers.RepeatedScalarFieldContainer[int]
     errors: _containers.RepeatedCompositeFieldContainer[RowError]
     details: _containers.RepeatedCompositeFieldContainer[Details]
-    revision: int
-    def __init__(self, token_ids: _Optional[_Iterable[int]] = ..., errors: _Optional[_Iterable[_Union[RowError, _Mapping]]] = ..., details: _Optional[_Iterable[_Union[Details, _Mapping]]] = ..., revision: _Optional[int] = ...) -> None: ...
+    def __init__(self, token_ids: _Optional[_Iterable[int]] = ..., errors: _Optional[_Iterable[_Union[RowError, _Mapping]]] = ..., details: _Optional[_Iterable[_Union[Details, _Mapping]]] = ...) -> None: ...
 
 class RowError(_message.Message):
     __slots__ = ("row", "reason", "message")
@@ -244,16 +242,18 @@ class RowError(_message.Message):
     def __init__(self, row: _Optional[int] = ..., reason: _Optional[_Union[Reason, str]] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Details(_message.Message):
-    __slots__ = ("kept", "seed", "stream", "logprobs")
+    __slots__ = ("kept", "seed", "stream", "logprobs", "kept_mask")
     KEPT_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     STREAM_FIELD_NUMBER: _ClassVar[int]
     LOGPROBS_FIELD_NUMBER: _ClassVar[int]
+    KEPT_MASK_FIELD_NUMBER: _ClassVar[int]
     kept: Kept
     seed: int
     stream: int
     logprobs: Logprobs
-    def __init__(self, kept: _Optional[_Union[Kept, _Mapping]] = ..., seed: _Optional[int] = ..., stream: _Optional[int] = ..., logprobs: _Optional[_Union[Logprobs, _Mapping]] = ...) -> None: ...
+    kept_mask: bytes
+    def __init__(self, kept: _Optional[_Union[Kept, _Mapping]] = ..., seed: _Optional[int] = ..., stream: _Optional[int] = ..., logprobs: _Optional[_Union[Logprobs, _Mapping]] = ..., kept_mask: _Optional[bytes] = ...) -> None: ...
 
 class Kept(_message.Message):
     __slots__ = ("count", "token_ids", "probs", "cutoff")
