@@ -43,7 +43,7 @@ def _measure(weight, batch):
         return torch.mm(state, weight.T, out=logits)
 
     def step(mode, early_start, state):
-        return sample(product(state), mode, race=True, early_start=early_start)
+        return sample(product(state), mode, early_start=early_start)
 
     product(states[0])
     graphs = [capture(product, states)[0]]
