@@ -23,6 +23,14 @@ def _under(folder, names):
 
 
 # Most packages' own __init__.py is left out: it would import the whole engine.
+VLLM_FILES = [
+    *_under("vllm/v1/worker/gpu/sample", "greedy_argmax.py gumbel.py min_p.py watermark.py"),
+    *_under("vllm/model_executor/warmup", "jit_warmup.py jit_warmup_triton_helper.py"),
+    *_under("vllm/v1/worker/gpu/spec_decode", "draft_logits.py fly.py rejection_sampler_utils.py"),
+    *_under("vllm/v1/watermarking/prfs", "base.py philox.py"),
+    "vllm/v1/sample/ops/topk_topp_triton.py",
+    "vllm/utils/math_utils.py",
+]
 RUN_FILES = [
     *_under("flashinfer", "sampling.py topk.py cake_sampling.py _top_p_renorm_specialized.py"),
     *_under("flashinfer", "utils.py api_logging.py compilation_context.py fi_trace.py version.py"),
@@ -38,12 +46,7 @@ RUN_FILES = [
     "pynvml.py",
     *_under("freetoken/kernel/triton", "sampling.py autotune_cache.py"),
     *_under("tokenspeed_kernel/ops/sampling/triton", "gumbel.py min_p.py topp.py topk_topp.py"),
-    *_under("vllm/v1/worker/gpu/sample", "greedy_argmax.py gumbel.py min_p.py watermark.py"),
-    *_under("vllm/model_executor/warmup", "jit_warmup.py jit_warmup_triton_helper.py"),
-    *_under("vllm/v1/worker/gpu/spec_decode", "draft_logits.py fly.py rejection_sampler_utils.py"),
-    *_under("vllm/v1/watermarking/prfs", "base.py philox.py"),
-    "vllm/v1/sample/ops/topk_topp_triton.py",
-    "vllm/utils/math_utils.py",
+    *VLLM_FILES,
 ]
 BUILD_FILES = [
     *RUN_FILES,
@@ -54,26 +57,27 @@ BUILD_FILES = [
 
 
 def prepare():
-    wheels = _download()
+    wheels = download()
     shutil.rmtree(PEERS_FOLDER, ignore_errors=True)
-    _unpack(wheels, RUN_FILES, PEERS_FOLDER)
-    _unpack(wheels, BUILD_FILES, BUILD_FOLDER / "wheels")
+    unpack(wheels, RUN_FILES, PEERS_FOLDER)
+    unpack(wheels, BUILD_FILES, BUILD_FOLDER / "wheels")
     gpt2_logits()
     _compile_flashinfer()
     print(f"Ready. The benchmark reads {PEERS_FOLDER} and {ROOT / 'out' / 'data'}.")
 
 
-def _download():
-    pins = Path(__file__).with_name("wheels.txt")
+def download(only=""):
+    """The pinned wheels whose names begin with `only`."""
+    lines = Path(__file__).with_name("wheels.txt").read_text().splitlines()
+    pins = [line for line in lines if line.startswith(only) and not line.startswith("#")]
     folder = BUILD_FOLDER / "downloads"
     pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
-    subprocess.run([*pip, "--dest", folder, "--requirement", pins], check=True)
-    lines = [line for line in pins.read_text().splitlines() if not line.startswith("#")]
-    prefixes = [line.replace("-", "_").replace("==", "-") for line in lines]
+    subprocess.run([*pip, "--dest", folder, *pins], check=True)
+    prefixes = [pin.replace("-", "_").replace("==", "-") for pin in pins]
     return [next(folder.glob(f"{prefix}-*.whl")) for prefix in prefixes]
 
 
-def _unpack(wheels, patterns, folder):
+def unpack(wheels, patterns, folder):
     unmatched = set(patterns)
     for wheel in wheels:
         with zipfile.ZipFile(wheel) as archive:
@@ -85,7 +89,8 @@ def _unpack(wheels, patterns, folder):
         raise SystemExit(f"no wheel holds {', '.join(sorted(unmatched))}")
     # Without these, an installed copy of a peer would win over the pinned one.
     for package in ("flashinfer", "freetoken", "tokenspeed_kernel", "vllm"):
-        (folder / package / "__init__.py").touch()
+        if (folder / package).exists():
+            (folder / package / "__init__.py").touch()
 
 
 def _compile_flashinfer():

@@ -23,7 +23,7 @@ class Results:
         self._outcomes[step] = outcome
         cell = step.cell or [""] * len(Cell._fields)
         figures = (format_us(outcome.us), outcome.checked_rows, outcome.wrong_rows)
-        self._append("a", step.contender, step.route, *cell, *figures, _reason(outcome))
+        self._append("a", step.contender, step.route, *cell, *figures, reason(outcome))
 
     def times(self):
         timed = {}
@@ -85,7 +85,7 @@ class Results:
             yield f"{contender}: {timed} cells; {wrong} of {checked} tokens outside the kept set"
         problems = [
             f"  {step.route} {step.cell or 'would not run'}: "
-            + (_reason(outcome) or f"{outcome.wrong_rows} wrong rows")
+            + (reason(outcome) or f"{outcome.wrong_rows} wrong rows")
             for step, outcome in outcomes.items()
             if outcome.error or outcome.wrong_rows
         ]
@@ -101,7 +101,7 @@ class Results:
             csv.writer(file, lineterminator="\n").writerow(row)
 
 
-def _reason(outcome):
+def reason(outcome):
     """A traceback's exception, or a message as it is."""
     lines = outcome.error.splitlines()
     last_frame = max((i for i, line in enumerate(lines) if line.startswith("  File ")), default=0)
