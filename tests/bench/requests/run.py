@@ -21,11 +21,11 @@ def run(cells, *, draw, vllm):
         raise SystemExit(f"{rows.FOLDER} is incomplete: run python -m tests.bench.requests prepare")
     if not torch.cuda.is_available():
         raise SystemExit("PyTorch finds no usable GPU")
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", file=sys.stderr)
     floors = _by_cell(processes.in_this_process(steps, FLOOR, cells), cells)
     our_steps = functools.partial(steps, draw=draw)
     ours = _by_cell(processes.in_this_process(our_steps, OURS, cells), cells)
     theirs = _time_vllm(cells) if vllm else dict.fromkeys(cells, Outcome())
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}", file=sys.stderr)
     return [
         Row(
             *(cell.mode, cell.dtype, cell.vocab, cell.batch),
