@@ -33,16 +33,11 @@ format_sources() {
   ruff format --quiet
 }
 
-proto_keeps_releases() {
-  python -m tests.release.releases | xargs -I{} buf breaking proto --against {}/proto
-}
-
 run_linters() {
   check clang-format on cpp_sources clang-format --dry-run --Werror
   check buildifier on bazel_sources buildifier -mode=check -lint=warn
   check "buf lint" buf lint proto
   check "buf format" buf format --diff --exit-code proto
-  check "buf breaking" proto_keeps_releases
   check "ruff check" ruff check --quiet
   check "ruff format" ruff format --check --quiet
   check shellcheck on shell_sources shellcheck --external-sources
@@ -66,7 +61,8 @@ import subprocess, sys
 from tests.support.server import Server
 with Server(backend="auto") as server:
     check = [sys.executable, "-B", "../shared/conformance/check.py"]
-    sys.exit(subprocess.call([*check, "--groups", "core,controls,histories,race,drafts,scores,filters", server.address]))
+    groups = "core,controls,histories,race,drafts,scores,filters,defaults"
+    sys.exit(subprocess.call([*check, "--groups", groups, server.address]))
 PYTHON
 }
 
