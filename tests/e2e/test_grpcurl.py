@@ -23,16 +23,27 @@ def grpcurl(address, *arguments, data=None):
     return subprocess.run(["grpcurl", *flags, address, *arguments], capture_output=True, text=True)
 
 
-def test_the_readme_shows_the_real_output(address):
-    readme = (ROOT / "README.md").read_text()
-    example = re.search(r"```sh\n(grpcurl.*?)```.*?```json\n(.*?)```", readme, re.DOTALL)
-    command, shown = example.groups()
+def examples_of(page):
+    pattern = r"```sh\n(grpcurl.*?)```\s*```json\n(.*?)```"
+    found = re.findall(pattern, (ROOT / page).read_text(), re.DOTALL)
+    assert len(found) == (ROOT / page).read_text().count("```sh\ngrpcurl") > 0
+    return [pytest.param(*pair, id=f"{page}-{number}") for number, pair in enumerate(found)]
+
+
+def replies_in(text):
+    """Only the layout may differ, and the order of a stream's replies."""
+    return sorted(re.split(r"(?<=\})(?=\{)", "".join(text.split())))
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"), [*examples_of("README.md"), *examples_of("docs/api.md")]
+)
+def test_the_docs_show_the_real_output(address, command, shown):
     assert command.count("localhost:50051") == 1
     command = command.replace("localhost:50051", address)
     done = subprocess.run(["sh", "-c", command], capture_output=True, text=True, timeout=30)
     assert done.returncode == 0, done.stderr
-    # Only the layout may differ.
-    assert "".join(done.stdout.split()) == "".join(shown.split())
+    assert replies_in(done.stdout) == replies_in(shown)
 
 
 def test_reflection(address):
