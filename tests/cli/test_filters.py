@@ -21,14 +21,15 @@ XTC = {"xtc_threshold": 0.15, "xtc_probability": 1}
         ({"eta_cutoff": 0.05}, {}),
         (XTC, {"xtc_threshold": 0.15}),
         ({"min_p": 0.9, "min_keep": 4}, {"min_p": 0.9}),
-        ({"draw": "race"}, {}),
+        ({"draw": "cumulative"}, {}),
     ],
     ids=lambda params: "+".join(params),
 )
 def test_a_flag_gives_the_servers_answer(cli, params, without):
     def answer(given):
-        given = given | ({"draw": "DRAW_RACE"} if "draw" in given else {})
-        request = request_of(ROW, given | {"seed": 7}, num_samples=16, output={"kept": True})
+        given = given | ({"draw": "DRAW_CUMULATIVE"} if "draw" in given else {})
+        given |= {"seed": 7, "offset": 0}
+        request = request_of(ROW, given, num_samples=16, output={"kept": True})
         return essence(MessageToDict(connection.sample(request)))
 
     def essence(reply):

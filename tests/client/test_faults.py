@@ -33,9 +33,9 @@ def server():
 
 @pytest.fixture(scope="module")
 def expected():
-    """The tokens of LOGITS with seed 1."""
+    """The tokens of LOGITS with seed 1 at offset 0."""
     with Server() as running, tokendraw.Client(running.address) as client:
-        return client.sample(LOGITS, seed=1).token_ids.tolist()
+        return client.sample(LOGITS, seed=1, offset=0).token_ids.tolist()
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_a_large_unseeded_request_is_resent_unchanged_after_the_pushback():
         assert outcome.tokens == [TOKEN] * 2, outcome
         first, second, third = server.requests
         assert first == second == third
-        assert first.params[0].HasField("seed")
+        assert first.params[0].HasField("seed") and first.params[0].HasField("offset")
         assert first.params[0].seed == outcome.seed or not caller.is_python
         assert np.diff(server.times).min() >= 1.1
         if "unary" in caller.way:
@@ -219,14 +219,14 @@ def test_a_deadline_that_passes_while_connecting_is_a_deadline(silent_listener):
 def test_a_restart_between_calls_changes_no_token(server, expected, way):
     # Less than the 5 s that gRPC may take to connect again if no thread is waiting for it.
     with open_caller(way, server, connect_timeout=4.5) as caller:
-        assert caller.tokens(LOGITS, seed=1) == expected
+        assert caller.tokens(LOGITS, seed=1, offset=0) == expected
         with restarting(server):
-            assert caller.tokens(LOGITS, seed=1) == expected
+            assert caller.tokens(LOGITS, seed=1, offset=0) == expected
 
 
 def test_a_kill_with_calls_in_flight_and_a_drain_change_no_token(server, expected):
     def check(caller):
-        assert caller.tokens(LOGITS, seed=1) == expected
+        assert caller.tokens(LOGITS, seed=1, offset=0) == expected
 
     def check_until_restarted(caller):
         while server.process is draining:
@@ -274,7 +274,7 @@ def test_a_frozen_server_costs_one_deadline_and_its_late_reply_answers_no_other_
 def test_a_frozen_replica_is_left_within_10_seconds(server, expected):
     def call(caller):
         if "split" in caller.way:
-            assert caller.tokens(LOGITS, seed=1) == expected
+            assert caller.tokens(LOGITS, seed=1, offset=0) == expected
         else:
             assert caller.tokens(ROW, temperature=0) == [1]
 

@@ -20,7 +20,8 @@ FILTERS = [
     {"temperature": 0.7, "min_p": 0.02},
     {"temperature": 1.5, "top_k": 200, "top_p": 0.9, "min_p": 0.01},
 ]
-DRAWS = {"cumulative": pb.DRAW_CUMULATIVE, "race": pb.DRAW_RACE}
+# The race is left unnamed, as most callers leave it.
+DRAWS = {"race": pb.DRAW_UNSPECIFIED, "cumulative": pb.DRAW_CUMULATIVE}
 MORE_FILTERS = [
     {"top_n_sigma": 1.5},
     {"typical_p": 0.5},
@@ -35,15 +36,23 @@ CASES = {}
 
 
 def case(**variants):
-    """Registers a builder, once for each combination of the named choices."""
+    """Registers a builder, once for each draw and each combination of the named choices."""
 
     def register(build):
         for choice in itertools.product(*(options.items() for options in variants.values())):
             name = "-".join([build.__name__, *(label for label, _ in choice)])
             arguments = dict(zip(variants, (value for _, value in choice), strict=True))
-            CASES[name] = functools.partial(build, **arguments)
+            for label, draw in DRAWS.items():
+                CASES[f"{name}-{label}"] = functools.partial(_built, build, arguments, draw)
 
     return register
+
+
+def _built(build, arguments, draw):
+    request = build(**arguments)
+    for params in request.params:
+        params.draw = draw
+    return request
 
 
 def named(*values):
@@ -85,7 +94,7 @@ def all_controls(vocab, history, seed=0):
     }
 
 
-@case(dtype=DTYPES, vocab=named(1, 2, 33, 1000, 51_865))
+@case(dtype=DTYPES, vocab=named(1, 2, 33, 129, 1000, 51_865))
 def filters(dtype, vocab):
     return request_of(normal(len(FILTERS), vocab), *seeded(FILTERS), dtype=dtype, num_samples=3)
 
@@ -142,12 +151,14 @@ def one_params_entry(stream):
 
 @case()
 def indices_with_one_params_entry():
-    return request_of(normal(6, 300), {"seed": 5, "top_p": 0.9}, indices=[5, 0, 5, 2, 2, 4, 0])
+    return request_of(
+        normal(6, 300), {"seed": 5, "offset": 0, "top_p": 0.9}, indices=[5, 0, 5, 2, 2, 4, 0]
+    )
 
 
 @case()
 def most_samples():
-    return request_of(normal(2, 500), {"seed": 9, "top_p": 0.99}, num_samples=16_384)
+    return request_of(normal(2, 500), {"seed": 9, "offset": 0, "top_p": 0.9}, num_samples=16_384)
 
 
 @case(dtype=DTYPES, last_padding=named(0, 5))
@@ -199,9 +210,9 @@ def histories_of_128k_tokens():
     return request_of(normal(3, 128_256), *seeded(settings), dtype=pb.DTYPE_BF16)
 
 
-@case(words=named(1, 20, 32, 40), rows={"default": 0, "shared": 1, "each": 6})
+@case(words=named(1, 20, 32, 64), rows={"default": 0, "shared": 1, "each": 6})
 def mask(words, rows):
-    """32 words fit the vocabulary, with bits to spare."""
+    """32 words fit the vocabulary, with bits to spare, and 64 are the most that it takes."""
     mask = {"data": random_mask(rows or 6, words), "rows": rows}
     return request_of(normal(6, 1001), *seeded(FILTERS), mask=mask, num_samples=2)
 
@@ -210,12 +221,21 @@ def mask(words, rows):
 def masks_follow_outputs():
     mask = np.array([0b0011, 0b1100, 0, 0xFFFFFFF0, 0b0110], "<u4").tobytes()
     rows = [[0, 1, NAN, INF], [1, 1, 1, 1], [4, 3, 2, 1]]
-    return request_of(rows, {"seed": 3}, indices=[0, 2, 1, 1, 0], mask={"data": mask})
+    return request_of(rows, {"seed": 3, "offset": 0}, indices=[0, 2, 1, 1, 0], mask={"data": mask})
 
 
 @case(cap=named(0, 1, 25, 2**32 - 1))
 def kept_cap(cap):
     return request_of(normal(6, 5000), *seeded(FILTERS), output={"max_kept": cap})
+
+
+@case(cap=named(1, 40, 700), dtype={"f32": pb.DTYPE_F32, "bf16": pb.DTYPE_BF16})
+def kept_cap_among_ties_and_weightless_tokens(cap, dtype):
+    """The logits decide what is listed, also where the probabilities are all 0."""
+    row = normal(1, 3000)[0]
+    settings = [{}, {"top_k": 900}, {"typical_p": 0.6}, all_controls(3000, 200)]
+    rows = [np.round(row), row * 0, row * 40]
+    return crossed(rows, settings, dtype=dtype, output={"max_kept": cap})
 
 
 @case(kind=KINDS, dtype={"f32": pb.DTYPE_F32, "bf16": pb.DTYPE_BF16})
@@ -238,14 +258,14 @@ def logprobs_of_ties_and_unlikely_tokens(kind):
 @case(top_n=named(1, 700, 3000))
 def logprobs_cut_among_ties(top_n):
     rows = np.round(normal(2, 3000))
-    return request_of(rows, {"seed": 1}, output=logprobs(pb.LOGPROB_KIND_RAW, top_n))
+    return request_of(rows, {"seed": 1, "offset": 0}, output=logprobs(pb.LOGPROB_KIND_RAW, top_n))
 
 
 @case()
 def logprobs_that_round_alike():
     """The greatest logits are listed, even if float32 gives others the same log-probability."""
     rows = [np.arange(2000) * 1e-8]
-    return request_of(rows, {"seed": 1}, output=logprobs(pb.LOGPROB_KIND_RAW, 8))
+    return request_of(rows, {"seed": 1, "offset": 0}, output=logprobs(pb.LOGPROB_KIND_RAW, 8))
 
 
 @case(dtype=DTYPES, kind=named(pb.LOGPROB_KIND_RAW, pb.LOGPROB_KIND_DRAWN))
@@ -274,43 +294,37 @@ def histories_with_ids_that_are_not_tokens():
         "prompt_token_ids": [-200, 3, 70, 2**31 - 1],
         "output_token_ids": [-1, 4, 4, 70, -(2**31), 69],
     }
-    params = {**all_controls(70, 0), **history, "seed": 1}
+    params = {**all_controls(70, 0), **history, "seed": 1, "offset": 0}
     output = logprobs(pb.LOGPROB_KIND_ADJUSTED, 0, range(70))
     return request_of(normal(2, 70), params, output=output)
 
 
-@case(dtype=DTYPES, vocab=named(1, 129, 1000))
-def race(dtype, vocab):
-    params = seeded(FILTERS, draw=pb.DRAW_RACE)
-    return request_of(normal(len(FILTERS), vocab), *params, dtype=dtype, num_samples=3)
-
-
 @case()
-def race_with_controls_in_a_real_vocabulary():
-    params = seeded(FILTERS[::2], draw=pb.DRAW_RACE, **all_controls(128_256, 2000))
+def controls_in_a_real_vocabulary():
+    params = seeded(FILTERS[::2], **all_controls(128_256, 2000))
     mask = {"data": random_mask(3, 4008)}
     output = {"max_kept": 99}
     return request_of(normal(3, 128_256), *params, dtype=pb.DTYPE_BF16, mask=mask, output=output)
 
 
 @case()
-def race_on_special_rows():
+def special_rows_at_extreme_temperatures():
     rows = [[INF, 9, INF], [-INF, -6e4, -INF], [2, 2, 2], [1, NAN, 0], [-INF] * 3, [3e38, 3e38, 0]]
-    settings = [{"temperature": t, "draw": pb.DRAW_RACE} for t in (1, 0, 1e-30, 1e30)]
+    settings = [{"temperature": t} for t in (1, 0, 1e-30, 1e30)]
     return crossed(rows, settings, num_samples=6)
 
 
-@case(draw=DRAWS)
-def more_filters_on_probabilities(draw):
+@case()
+def more_filters_on_probabilities():
     rows = np.exp(normal(1, 700, spread=2))
     rows[:, ::7] = 0
-    settings = [{**setting, "temperature": 1, "draw": draw} for setting in [{}, *MORE_FILTERS]]
+    settings = [{**setting, "temperature": 1} for setting in [{}, *MORE_FILTERS]]
     return crossed(rows, settings, probabilities=True, num_samples=3)
 
 
-@case(dtype={"f32": pb.DTYPE_F32, "bf16": pb.DTYPE_BF16}, vocab=named(33, 1000), draw=DRAWS)
-def more_filters(dtype, vocab, draw):
-    params = seeded(MORE_FILTERS, draw=draw)
+@case(dtype={"f32": pb.DTYPE_F32, "bf16": pb.DTYPE_BF16}, vocab=named(33, 1000))
+def more_filters(dtype, vocab):
+    params = seeded(MORE_FILTERS)
     output = logprobs(pb.LOGPROB_KIND_DRAWN)
     return request_of(normal(len(params), vocab), *params, dtype=dtype, output=output)
 
@@ -330,15 +344,15 @@ def whole_chain(order):
     return crossed(normal(2, 2000, spread=1.5), settings, num_samples=2)
 
 
-@case(draw=DRAWS)
-def more_filters_on_special_rows(draw):
+@case()
+def more_filters_on_special_rows():
     row = normal(1, 40)[0]
     only = np.where(np.arange(40) == 17, -6e4, -INF)
     rows = [row * 0, only, np.where(row > 0, row, -INF), np.round(row), row - 300, row * 40]
     rows += [row * 0 - INF, np.where(row > 3, INF, row), np.where(row > 3, NAN, row)]
     limits = [{"typical_p": 0}, {"epsilon_cutoff": 1}, {"eta_cutoff": 1}, {"top_n_sigma": 1e-9}]
     limits += [{"top_n_sigma": -1}, {"top_k": 1, "min_keep": 2**32 - 1}]
-    return crossed(rows, [{**setting, "draw": draw} for setting in MORE_FILTERS + limits])
+    return crossed(rows, MORE_FILTERS + limits)
 
 
 @case(kind=KINDS)
@@ -358,8 +372,8 @@ def scores_of_special_rows(dtype):
     return crossed(rows, [{"temperature": 0}] * 3, dtype=dtype, output=output)
 
 
-@case(draw=DRAWS, shape=named("chain", "tree"), entries=named("one", "each"))
-def drafts(draw, shape, entries):
+@case(shape=named("chain", "tree"), entries=named("one", "each"))
+def drafts(shape, entries):
     """So few tokens are allowed that random drafts are often right, and often repeat a token."""
     rng = np.random.default_rng(3)
     sequences = []
@@ -368,7 +382,7 @@ def drafts(draw, shape, entries):
         parents = [rng.integers(-1, j) for j in range(length)] if shape == "tree" else []
         sequences.append({"token_ids": tokens, "parents": parents})
     outputs = sum(1 + len(draft["token_ids"]) for draft in sequences)
-    common = {"draw": draw, "allowed_token_ids": [0, 1], "output_token_ids": [1]}
+    common = {"allowed_token_ids": [0, 1], "output_token_ids": [1]}
     common |= {"repetition_penalty": 1.2, "frequency_penalty": 0.2, "presence_penalty": 0.1}
     params = [{**common, "seed": 5, "offset": 2**64 - 2, "stream": 2**32 - 20}]
     if entries == "each":
@@ -378,12 +392,12 @@ def drafts(draw, shape, entries):
     return request_of(normal(outputs, 9, spread=0.5), *params, drafts=sequences, output=output)
 
 
-@case(draw=DRAWS)
-def drafts_in_a_real_vocabulary(draw):
+@case()
+def drafts_in_a_real_vocabulary():
     tokens = np.random.default_rng(4).integers(0, 50_257, (3, 5))
     rows = normal(15, 50_257)
     rows[np.arange(15), tokens.ravel()] = 16
-    params = seeded(FILTERS[::2], draw=draw, frequency_penalty=0.3, output_token_ids=tokens[0])
+    params = seeded(FILTERS[::2], frequency_penalty=0.3, output_token_ids=tokens[0])
     sequences = [{"token_ids": draft} for draft in tokens[:, :4]]
     output = {"max_kept": 9}
     return request_of(rows, *params, dtype=pb.DTYPE_BF16, drafts=sequences, output=output)
@@ -396,11 +410,13 @@ def drafts_with_masks_and_failed_rows(indices):
     rows = [first, broken, second, first, first, broken, broken, first, first, first, second, first]
     sequences = [{"token_ids": draft} for draft in ([0, 0], [0, 2], [-1, 0], [2, 1])]
     mask = np.array([7] * 9 + [4, 7, 0], "<u4").tobytes()
-    return request_of(rows, {"seed": 2}, drafts=sequences, indices=indices, mask={"data": mask})
+    return request_of(
+        rows, {"seed": 2, "offset": 0}, drafts=sequences, indices=indices, mask={"data": mask}
+    )
 
 
 @case()
 def longest_draft():
     rows = np.tile([[5, 0], [0, 5]], (513, 1))[:1025]
-    params = {"seed": 1, "top_k": 1, "frequency_penalty": 0.5}
+    params = {"seed": 1, "offset": 0, "top_k": 1, "frequency_penalty": 0.5}
     return request_of(rows, params, drafts=[{"token_ids": [0, 1] * 512}])

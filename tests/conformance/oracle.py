@@ -26,6 +26,12 @@ def rows_of(logits):
     return np.array([flat[start : start + logits.vocab] for start in starts], np.float32)
 
 
+def mask_of(ids, vocab):
+    """A row of TokenMask that allows those ids."""
+    bits = np.isin(np.arange(-(-vocab // 32) * 32), ids)
+    return np.packbits(bits, bitorder="little").tobytes()
+
+
 def _optional(params, name):
     return getattr(params, name) if params.HasField(name) else 1.0
 
@@ -122,13 +128,15 @@ class Output:
         only_kept = np.full_like(self.logits, -np.inf)
         only_kept[kept] = self.logits[kept]
         probs = np.exp(_log_softmax(only_kept, self.temperature or 1))
-        listed = kept[: wanted.max_kept if wanted.HasField("max_kept") else None]
+        likeliest = kept[np.argsort(-self.values[kept], kind="stable")]
+        listed = np.sort(likeliest[: wanted.max_kept if wanted.HasField("max_kept") else None])
         assert_array_equal(_ids(details.kept.token_ids), listed)
         assert_allclose(np.array(details.kept.probs), probs[listed], rtol=1e-5, atol=2.0**-39)
+        assert details.kept_mask == (mask_of(kept, len(probs)) if wanted.kept_mask else b"")
 
         assert np.isin(tokens, kept).all()
-        if self.params.draw == pb.DRAW_RACE:
-            assert list(tokens) == [self._winner(kept, sample) for sample in range(len(tokens))]
+        if self.params.draw != pb.DRAW_CUMULATIVE:
+            assert_array_equal(tokens, self._winners(kept, len(tokens)))
         else:
             draws = random_words(*self.counter, np.arange(len(tokens))) / 2.0**64
             ends = np.cumsum(probs)[tokens]
@@ -141,11 +149,12 @@ class Output:
         if wanted.HasField("logprobs"):
             self._check_logprobs(tokens, only_kept, details.logprobs, wanted.logprobs)
 
-    def _winner(self, kept, sample):
+    def _winners(self, kept, samples):
         """Float64 rounding could decide a race only once in some 10^15."""
-        times = arrival_times(*self.counter, sample, kept)
+        times = arrival_times(*self.counter, np.arange(samples), kept)
         scores = np.longdouble(self.logits[kept]) - np.longdouble(self.temperature) * np.log(times)
-        return kept[np.lexsort([kept, times, -scores.astype(np.float64)])[0]]
+        # The sort is stable, so the lowest id wins what is still tied.
+        return kept[np.lexsort([times, -scores.astype(np.float64)])[:, 0]]
 
     def _check_cutoff(self, reported):
         fewest, most = self.kept(-ROUNDING), self.kept(ROUNDING)
@@ -192,7 +201,7 @@ class Output:
 
 @np.errstate(all="ignore")
 def check(request, response):
-    """The request must have seeds and ask for the kept set."""
+    """The request must have seeds and offsets, and ask for the kept set."""
     rows = rows_of(request.logits)
     count = len(request.indices) or len(rows)
     tokens = _ids(response.token_ids).reshape(count, request.num_samples or 1)
@@ -205,11 +214,12 @@ def check(request, response):
             output.check(tokens[index], response.details[index], request.output)
         else:
             failures.append((index, output.reason))
-            assert (tokens[index] == -1).all()
+            assert (tokens[index] == -1).all() and not response.details[index].kept_mask
     assert [(error.row, error.reason) for error in response.errors] == failures
     for index in np.flatnonzero(~on_path):
         details = response.details[index]
         assert (tokens[index, 0], details.kept.count, details.logprobs.sampled) == (-1, 0, [])
+        assert not details.kept_mask
 
 
 def _path(request, drawn):

@@ -6,12 +6,12 @@ GROUP = 128
 
 
 def philox(key, *counter):
-    """Four 32-bit words. The parts of the counter may be arrays."""
-    words = np.array(np.broadcast_arrays(*(np.asarray(part, np.uint64) for part in counter)))
-    words %= 2**32
+    """Four 32-bit words. The key and the parts of the counter may be arrays."""
+    key, *parts = np.broadcast_arrays(*(np.asarray(part, np.uint64) for part in (key, *counter)))
+    words, low, high = np.array(parts) % 2**32, key % 2**32, key >> 32
     for turn in range(10):
         left, right = words[0] * 0xD2511F53, words[2] * 0xCD9E8D57
-        keys = (key + turn * 0x9E3779B9) % 2**32, ((key >> 32) + turn * 0xBB67AE85) % 2**32
+        keys = (low + turn * 0x9E3779B9) % 2**32, (high + turn * 0xBB67AE85) % 2**32
         mixed = (right >> 32) ^ words[1] ^ keys[0], (left >> 32) ^ words[3] ^ keys[1]
         words = np.array([mixed[0], right, mixed[1], left]) % 2**32
     return words
@@ -28,7 +28,8 @@ def random_words(seed, offset, stream, sample):
 
 
 def arrival_times(seed, offset, stream, sample, ids):
-    w0, w1, w2, w3 = map(int, draw_words(seed, offset, stream, sample))
+    """The last axis is that of `ids`, and any before it are those of `stream` and `sample`."""
+    w0, w1, w2, w3 = draw_words(seed, offset, stream, sample)[..., None]
 
     def wait(bits):
         return -np.log((((bits[1] << 32 | bits[0]) >> 12) + 0.5) / 2.0**52)

@@ -16,12 +16,16 @@ from tests.e2e.wire import copy_of, request_of
 @functools.cache
 def request_named(name):
     request = CASES[name]()
-    request.output.kept = True
+    request.output.kept = request.output.kept_mask = True
     return request
 
 
 def draws(response):
     return list(response.token_ids), [(error.row, error.reason) for error in response.errors]
+
+
+def kept_masks(response):
+    return [details.kept_mask for details in response.details]
 
 
 def kept_sets(response):
@@ -46,6 +50,8 @@ def test_case(server, cpu, transport, name):
         # Asking for less takes faster paths, which must change nothing.
         request.output.ClearField("max_kept")
         request.output.kept = False
+        assert kept_masks(sample(request)) == kept_masks(expected)
+        request.output.kept_mask = False
         if request.output.HasField("logprobs"):
             scores = [details.logprobs for details in sample(request).details]
             assert scores == [details.logprobs for details in response.details]
@@ -58,13 +64,13 @@ def test_case(server, cpu, transport, name):
 def test_the_split_transport_splits(server):
     before = server.metric("tokendraw_calls_total", code="OK")
     with open_transport("split", server) as sample:
-        sample(request_named("filters-f32-1000"))
+        sample(request_named("filters-f32-1000-race"))
     assert server.metric("tokendraw_calls_total", code="OK") == before + 3
 
 
 def test_values_are_float32_data(connection):
     rows = normal(3, 50)
-    request = request_of(rows, {"seed": 4}, num_samples=20)
+    request = request_of(rows, {"seed": 4, "offset": 0}, num_samples=20)
     expected = connection.sample(request).token_ids
     request.logits.CopyFrom(pb.Logits(rows=3, vocab=50, values=rows.ravel()))
     assert connection.sample(request).token_ids == expected
@@ -79,7 +85,7 @@ def test_fresh_seeds_differ_and_can_be_replayed(connection, entries):
     first, second = connection.sample(request), connection.sample(request)
     both = np.reshape([*first.token_ids, *second.token_ids], (6, 8))
     assert len(np.unique(both, axis=0)) == 6
-    replay = [{"seed": details.seed, "stream": details.stream} for details in first.details]
+    replay = [{"seed": each.seed, "offset": 0, "stream": each.stream} for each in first.details]
     assert connection.sample(request_of(rows, *replay, num_samples=8)).token_ids == first.token_ids
 
 
@@ -102,7 +108,7 @@ def test_the_oracle_has_the_published_philox():
     ids=lambda change: next(iter(change)),
 )
 def test_the_oracle_rejects_the_answer_to_another_request(cpu, change):
-    request = request_named("logprobs_with_everything-tempered-f32")
+    request = request_named("logprobs_with_everything-tempered-f32-cumulative")
     other = copy_of(request)
     other.params[5].MergeFrom(pb.Params(**change))
     with pytest.raises(AssertionError):
@@ -112,14 +118,15 @@ def test_the_oracle_rejects_the_answer_to_another_request(cpu, change):
 @pytest.mark.parametrize(
     ("name", "change"),
     [
-        ("race-f32-1000", {"draw": pb.DRAW_CUMULATIVE}),
-        ("race-f32-1000", {"offset": 99}),
+        ("filters-f32-1000-race", {"draw": pb.DRAW_CUMULATIVE}),
+        ("filters-f32-1000-race", {"offset": 99}),
+        ("filters-f32-1000-cumulative", {"draw": pb.DRAW_RACE}),
         ("more_filters-f32-1000-race", {"typical_p": 0.45}),
         ("more_filters-f32-1000-race", {"min_keep": 300}),
-        ("drafts-race-tree-one", {"frequency_penalty": 0.5}),
+        ("drafts-tree-one-race", {"frequency_penalty": 0.5}),
     ],
 )
-def test_the_oracle_judges_revision_1(cpu, name, change):
+def test_the_oracle_judges_draws_filters_and_drafts(cpu, name, change):
     other = copy_of(request_named(name))
     for params in other.params:
         params.MergeFrom(pb.Params(**change))
@@ -135,6 +142,16 @@ def test_the_draft_cases_have_short_and_long_paths(cpu, name):
     assert {1, 2, 3} <= set(lengths)
 
 
-@pytest.mark.parametrize(("asked", "answered"), [(0, 0), (1, 1), (2, 1)])
-def test_the_reply_has_the_revision_that_both_sides_know(cpu, asked, answered):
-    assert cpu.sample(request_of([1, 2], revision=asked)).revision == answered
+def test_the_oracle_judges_what_is_listed_and_the_kept_mask(cpu):
+    request = request_named("kept_cap-25-race")
+    lowest_ids, one_more_bit = cpu.sample(request), cpu.sample(request)
+    whole = copy_of(request)
+    whole.output.ClearField("max_kept")
+    kept = cpu.sample(whole).details[0].kept
+    lowest_ids.details[0].kept.token_ids[:] = kept.token_ids[:25]
+    lowest_ids.details[0].kept.probs[:] = kept.probs[:25]
+    greedy = one_more_bit.details[1]
+    greedy.kept_mask = oracle.mask_of([*greedy.kept.token_ids, 4999], 5000)
+    for response in (lowest_ids, one_more_bit):
+        with pytest.raises(AssertionError):
+            oracle.check(request, response)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from tokendraw.v1 import sampler_pb2 as pb
 
-from tests.conformance.oracle import rows_of
+from tests.conformance.oracle import mask_of, rows_of
 from tests.e2e.wire import request_of
 from tests.support.gpt2_logits import MODEL, VOCAB, gpt2_logits
 
@@ -115,10 +115,9 @@ def test_the_race_survives_rounding_that_changes_the_cumulative_draw(connection)
     logits = gpt2_logits() - gpt2_logits().mean(axis=1, keepdims=True)
 
     def agreement(draw):
+        params = {"seed": 1, "offset": 0, "draw": draw}
         tokens = [
-            connection.sample(
-                request_of(logits, {"seed": 1, "draw": draw}, dtype=dtype, num_samples=20)
-            ).token_ids
+            connection.sample(request_of(logits, params, dtype=dtype, num_samples=20)).token_ids
             for dtype in (pb.DTYPE_F32, pb.DTYPE_BF16)
         ]
         return np.equal(*tokens).mean()
@@ -148,7 +147,7 @@ def test_xgrammar_masks_constrain_the_draws(cpu):
             matchers[row].fill_next_token_bitmask(mask, place)
         words = {"data": mask[: len(live)].numpy().tobytes()}
         request = request_of(logits, {"seed": 1, "offset": step}, indices=live, mask=words)
-        request.output.kept = True
+        request.output.kept = request.output.kept_mask = True
         response = cpu.sample(request)
 
         masked = torch.from_numpy(logits[live])
@@ -156,6 +155,7 @@ def test_xgrammar_masks_constrain_the_draws(cpu):
         for place, row in enumerate(live):
             allowed = np.flatnonzero(masked[place].isfinite().numpy())
             assert response.details[place].kept.token_ids == allowed.tolist()
+            assert response.details[place].kept_mask == mask_of(allowed, VOCAB)
             assert matchers[row].accept_token(response.token_ids[place])
             drawn[row].append(response.token_ids[place])
 

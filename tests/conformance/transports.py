@@ -8,7 +8,8 @@ import tokendraw
 from tokendraw.v1 import sampler_pb2 as pb
 
 from tests.conformance.oracle import rows_of
-from tests.e2e.buffers import BUFFERS
+from tests.e2e.buffers import BUFFERS, HostBuffer
+from tests.e2e.local_steps import LocalSteps
 from tests.e2e.wire import Connection
 from tests.python.support import LIBRARY, lease_socket, on_host
 
@@ -25,15 +26,18 @@ def open_transport(name, server):
             with client, mock.patch("tokendraw._remote.encode.MIN_PART_BYTES", 1):
                 yield lambda request: _through_python(client, request, np.asarray)
         elif name == "in_process":
-            with _in_process(server) as (sampler, convert):
+            with in_process(server) as (sampler, convert):
                 yield lambda request: _through_python(sampler, request, convert)
+        elif name == "local_step":
+            with HostBuffer(lease_socket(server), 4 << 20) as buffer:
+                yield LocalSteps(buffer).sample
         else:
             with BUFFERS[name](lease_socket(server), 4 << 20) as buffer:
                 yield lambda request: _through_buffer(connection, buffer, request)
 
 
 @contextlib.contextmanager
-def _in_process(server):
+def in_process(server):
     """A sampler of the server's kind, and what moves logits to it."""
     with tokendraw.Client(server.address) as client:
         on_gpu = client.info().backend == "cuda"
@@ -67,6 +71,9 @@ def _keywords(params):
         elif not np.isscalar(value):
             value = dict(value) if field.name == "logit_bias" else list(value)
         keywords[field.name] = value
+        if field.name.endswith("_penalty"):
+            # Python tells an empty history from a forgotten one, which the proto cannot.
+            keywords.setdefault("output_token_ids", [])
     return keywords
 
 
@@ -94,6 +101,7 @@ def _options(request):
         "num_samples": request.num_samples or 1,
         "probabilities": request.logits.probabilities,
         "kept": output.kept,
+        "kept_mask": output.kept_mask,
     }
 
 
@@ -105,8 +113,12 @@ def _through_python(sampler, request, convert):
     for row, reason in result.errors.items():
         response.errors.add(row=row, reason=f"REASON_{reason.upper()}")
     scores = result.logprobs
-    for row in range(len(result.token_ids) if result.kept or scores else 0):
+    masks = on_host(result.kept_mask) if request.output.kept_mask else None
+    for row in range(len(tokens) if result.kept or scores or masks is not None else 0):
         details = response.details.add()
+        # Where the proto has no bytes, an array has zeros.
+        if masks is not None and masks[row].any():
+            details.kept_mask = masks[row].tobytes()
         if result.kept:
             fields = {
                 name: np.array(part).tolist() for name, part in vars(result.kept[row]).items()

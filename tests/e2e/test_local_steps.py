@@ -25,12 +25,13 @@ from tests.python.support import SHARED_FLAG, lease_socket, random_logits, wait_
 from tests.support.server import Server
 
 ROWS = random_logits(3, 5000)
+SEED = {"seed": 1, "offset": 0}
 REQUESTS = [
-    request_of(ROWS, {"seed": 1, "top_k": 50, "top_p": 0.9}, dtype=pb.DTYPE_BF16),
-    request_of(ROWS, {"seed": 2}, indices=[2, 0], num_samples=5, output={"logprobs": {"top_n": 3}}),
-    request_of(ROWS, {"seed": 3, "logit_bias": {7: 9}, "min_p": 0.1}, output={"kept": True}),
-    request_of(ROWS, {"seed": 4, "draw": pb.DRAW_RACE}, drafts=[{"token_ids": [1, 2]}], revision=1),
-    request_of([[np.nan, 0], [0, 1]], {"seed": 5}, output={"seed": True}),
+    request_of(ROWS, {**SEED, "top_k": 50, "top_p": 0.9}, dtype=pb.DTYPE_BF16),
+    request_of(ROWS, SEED, indices=[2, 0], num_samples=5, output={"logprobs": {"top_n": 3}}),
+    request_of(ROWS, {**SEED, "logit_bias": {7: 9}, "min_p": 0.1}, output={"kept": True}),
+    request_of(ROWS, {**SEED, "draw": pb.DRAW_CUMULATIVE}, drafts=[{"token_ids": [1, 2]}]),
+    request_of([[np.nan, 0], [0, 1]], SEED, output={"seed": True, "kept_mask": True}),
 ]
 
 

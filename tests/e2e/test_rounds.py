@@ -13,6 +13,7 @@ REPORTS = {
         "top_p": 0.99,
         "kept": True,
         "max_kept": 5,
+        "kept_mask": True,
         "logprobs": "raw",
         "top_logprobs": 3,
         "logprob_token_ids": [7, 9],
@@ -27,7 +28,8 @@ def test_rounds_change_nothing(server, report, samples):
     logits = random_logits(3, VOCAB)
     logits[1, 5] = np.nan
     draws = ["race", "race", "cumulative"]
-    options = {"draw": draws, "seed": 4, "num_samples": samples, "check": False, **REPORTS[report]}
+    options = {"draw": draws, "seed": 4, "offset": 0, "num_samples": samples, "check": False}
+    options |= REPORTS[report]
     before = server.metric("tokendraw_batch_rows_sum")
     with tokendraw.Client(server.address) as client, tokendraw.CpuSampler(library=LIBRARY) as local:
         result = client.sample(logits, **options)

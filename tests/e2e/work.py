@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from tokendraw.v1 import sampler_pb2 as pb
 
-from tests.conformance.oracle import random_words
+from tests.conformance.philox import arrival_times, random_words
 from tests.e2e.wire import Connection, request_of
 from tests.python.support import wait_until
 
@@ -24,7 +24,7 @@ _heavy_rates = {}
 
 @functools.lru_cache(maxsize=8)
 def _row(vocab, variant):
-    """Four equal maxima. The rest weighs nothing, so the top two random bits pick the token."""
+    """Four equal maxima. The rest weighs nothing, so the random numbers alone pick the token."""
     rng = np.random.default_rng(variant)
     row = -40 - rng.random(vocab, np.float32)
     peaks = np.sort(rng.choice(vocab, 4, replace=False))
@@ -35,10 +35,15 @@ def _row(vocab, variant):
 class Work:
     """`outputs` draws from one row: little to send, and as much to do as is wanted."""
 
-    def __init__(self, outputs=8, vocab=1000, seed=0, **fields):
+    def __init__(self, outputs=8, vocab=1000, seed=0, draw=pb.DRAW_UNSPECIFIED, **fields):
         row, peaks = _row(vocab, seed % 4)
-        self.request = request_of(row, {"seed": seed}, indices=[0] * outputs, **fields)
-        self.tokens = peaks[random_words(seed, 0, np.arange(outputs), 0) >> 62].tolist()
+        params = {"seed": seed, "offset": 0, "draw": draw}
+        self.request = request_of(row, params, indices=[0] * outputs, **fields)
+        counter = seed, 0, np.arange(outputs), 0
+        if draw == pb.DRAW_CUMULATIVE:
+            self.tokens = peaks[random_words(*counter) >> 62].tolist()
+        else:
+            self.tokens = peaks[arrival_times(*counter, peaks).argmin(axis=1)].tolist()
 
     def check(self, response):
         assert not response.errors
@@ -50,7 +55,8 @@ class Work:
 
 def heavy_work(outputs):
     """As costly as outputs get, so that even a GPU can be kept busy."""
-    work = Work(outputs, MAX_VOCAB, output={"kept": True, "max_kept": 0, "logprobs": {"top_n": 2}})
+    output = {"kept": True, "max_kept": 0, "logprobs": {"top_n": 2}}
+    work = Work(outputs, MAX_VOCAB, draw=pb.DRAW_CUMULATIVE, output=output)
     work.request.params[0].top_p = 0.99
     return work
 

@@ -13,6 +13,7 @@ from tests.python.support import random_logits
 from tests.support.server import Server
 
 VOCAB = 128_256
+CUMULATIVE = {"params": [{"draw": pb.DRAW_CUMULATIVE}]}
 WORKERS = 2
 HISTORY = np.random.default_rng(0).integers(VOCAB, size=1 << 20).tolist()
 # The options, and what server/engine/cost.cc counts for one output of them.
@@ -27,8 +28,8 @@ COSTLY = {
         {"params": [{"typical_p": 0.9, "eta_cutoff": 1e-9, "top_n_sigma": 5, "top_p": 0.99}]},
         7 * VOCAB,
     ),
-    "race": ({"params": [{"draw": pb.DRAW_RACE}], "num_samples": 32}, 32 * VOCAB),
-    "samples": ({"num_samples": 4096}, VOCAB + 544 * 4096),
+    "race": ({"num_samples": 32}, 32 * VOCAB),
+    "samples": ({**CUMULATIVE, "num_samples": 4096}, VOCAB + 544 * 4096),
     "kept": ({"output": {"kept": True}}, 10 * VOCAB),
     "top_n": ({"output": {"logprobs": {"top_n": VOCAB}}}, 66 * VOCAB),
 }
@@ -57,7 +58,8 @@ def server():
 
 @pytest.fixture(scope="module")
 def seconds_per_logit(server):
-    return cost_of(server, request_with(2048)) / (2048 * VOCAB)
+    """Of the cumulative draw, which weighs every logit."""
+    return cost_of(server, request_with(2048, **CUMULATIVE)) / (2048 * VOCAB)
 
 
 @pytest.mark.parametrize("name", COSTLY)
@@ -72,8 +74,8 @@ def test_cpu_time_is_at_most_ten_times_the_estimate(server, seconds_per_logit, n
 
 
 HEAVIEST = {
-    "race": {"params": [{"draw": pb.DRAW_RACE}], "num_samples": 1024},
-    "ranks": {"num_samples": 16_384, "output": {"logprobs": {}}},
+    "race": {"num_samples": 1024},
+    "ranks": {**CUMULATIVE, "num_samples": 16_384, "output": {"logprobs": {}}},
     "top_n": {"output": {"logprobs": {"top_n": MAX_VOCAB}}},
 }
 
