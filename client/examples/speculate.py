@@ -54,10 +54,10 @@ def decode(
         for _ in range(min(drafts, left - 1)):
             # With the target's seed and offset, the drafter runs the very race that decides.
             logits = drafter.logits(tokens + draft, 1)
-            guess = sampler.sample(logits, draw="race", offset=len(tokens + draft), **options)
+            guess = sampler.sample(logits, offset=len(tokens + draft), **options)
             draft += guess.token_ids.tolist()
         logits = target.logits(tokens + draft, len(draft) + 1)
-        result = sampler.sample(logits, drafts=[draft], draw="race", offset=len(tokens), **options)
+        result = sampler.sample(logits, drafts=[draft], offset=len(tokens), **options)
         gained = [token for token in result.token_ids.tolist() if token != -1]
         tokens += gained
         yield gained

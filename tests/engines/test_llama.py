@@ -10,7 +10,7 @@ from tests.engines import gguf_model, llama
 from tests.support.server import ROOT, Server
 
 EXAMPLE = ROOT / "client/examples/llama_generate.c"
-DEFAULTS = dict(draw="race", filter_order="temperature_last", temperature=0.8)
+DEFAULTS = dict(filter_order="temperature_last", temperature=0.8)
 DEFAULTS |= dict(top_k=40, top_p=0.95, min_p=0.05, xtc_threshold=0.1)
 ROWS = np.random.default_rng(0).standard_normal((40, 3000), np.float32) * 2
 

@@ -75,7 +75,7 @@ def test_the_command_line_offers_it():
 
 
 def test_seeded_tokens_are_the_contracts_alone_and_in_a_batch(cpu_sampler):
-    options = dict(top_k=ROWS["top_ks"], top_p=ROWS["top_ps"], min_p=ROWS["min_ps"], draw="race")
+    options = dict(top_k=ROWS["top_ks"], top_p=ROWS["top_ps"], min_p=ROWS["min_ps"])
     options |= dict(temperature=[0, 0.7, 1, 1.5], seed=ROWS["sampling_seeds"], filter_order="joint")
     with backend() as sampler:
         for positions in POSITIONS + torch.arange(20)[:, None]:

@@ -123,7 +123,6 @@ def test_the_tokens_are_the_contracts(llm, logits_of, cpu_sampler, extra):
         expected = cpu_sampler.sample(
             row,
             **(SEEDED | extra),
-            draw="race",
             filter_order="min_p_first",
             offset=len(prompt) + step,
             prompt_token_ids=prompt,

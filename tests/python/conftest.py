@@ -37,6 +37,11 @@ def cpu_sampler():
         yield sampler
 
 
+@pytest.fixture(params=["client", "cpu_sampler"])
+def sampler(request):
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture(scope="module", params=TRANSPORTS)
 def sample(request, server):
     with open_sampler(request.param, server) as function:

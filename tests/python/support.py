@@ -120,6 +120,7 @@ def assert_same_result(actual, expected, rtol=0.0):
         np.testing.assert_allclose(left, right, rtol=slack, atol=slack)
 
     same(actual.token_ids, expected.token_ids)
+    same(actual.kept_mask, expected.kept_mask)
     assert actual.errors == expected.errors
     for ours, theirs in zip(actual.kept, expected.kept, strict=True):
         np.testing.assert_equal((ours.count, ours.cutoff), (theirs.count, theirs.cutoff))
@@ -128,6 +129,11 @@ def assert_same_result(actual, expected, rtol=0.0):
     assert (actual.logprobs is None) == (expected.logprobs is None)
     for name, values in vars(expected.logprobs).items() if expected.logprobs else ():
         same(getattr(actual.logprobs, name), values)
+
+
+def without_kept(options):
+    """Less the lists of kept tokens, which are read on the host."""
+    return {name: value for name, value in options.items() if name not in ("kept", "max_kept")}
 
 
 def _masks(rows):
@@ -158,12 +164,17 @@ CASES = {
         filter_order=["joint", "min_p_first", "temperature_last", None, *["top_k_first"] * 3],
         top_p=0.95,
         seed=7,
+        offset=0,
     ),
     "own seeds": dict(seed=[2**64 - 1 - row for row in range(ROWS)], offset=range(ROWS), stream=4),
-    "indices": dict(indices=[6, 0, 6, 3, 1], mask=_masks(5), seed=1, num_samples=3, max_kept=4),
-    "indices in one part": dict(indices=[6, 5], seed=1),
-    "masks": dict(mask=_masks(ROWS), seed=2, top_k=5, kept=True),
-    "short mask": dict(mask=np.array([0b1011], np.uint32), seed=2, top_logprobs=5, max_kept=0),
+    "indices": dict(
+        indices=[6, 0, 6, 3, 1], mask=_masks(5), seed=1, offset=0, num_samples=3, max_kept=4
+    ),
+    "indices in one part": dict(indices=[6, 5], seed=1, offset=0),
+    "masks": dict(mask=_masks(ROWS), seed=2, offset=0, top_k=5, kept=True, kept_mask=True),
+    "short mask": dict(
+        mask=np.array([0b1011], np.uint32), seed=2, offset=0, top_logprobs=5, max_kept=0
+    ),
     "common controls": dict(
         allowed_token_ids=range(0, 400, 2),
         banned_token_ids={2, 4},
@@ -174,6 +185,7 @@ CASES = {
         frequency_penalty=0.4,
         presence_penalty=0.2,
         seed=3,
+        offset=0,
         kept=True,
         logprobs="adjusted",
         logprob_token_ids=[6, 8, 10],
@@ -184,6 +196,7 @@ CASES = {
         logit_bias=[{60: float(row)} if row % 2 else None for row in range(ROWS)],
         frequency_penalty=np.linspace(0, 1, ROWS),
         seed=4,
+        offset=0,
         top_k=20,
         num_samples=2,
         logprobs="drawn",
@@ -202,6 +215,7 @@ CASES = {
         repetition_penalty=1.5,
         frequency_penalty=0.5,
         seed=8,
+        offset=0,
         top_k=30,
         kept=True,
     ),
@@ -226,8 +240,10 @@ CASES = {
         allowed_token_ids=[1, 2],
         banned_token_ids=[[], [], [1, 2], [], [], [], [1, 2]],
         seed=5,
+        offset=0,
         check=False,
         kept=True,
+        kept_mask=True,
         logprobs="tempered",
         top_logprobs=3,
         logprob_token_ids=[1],
@@ -242,10 +258,13 @@ CASES = {
         xtc_probability=[0, 0, 0, 0, 1, 0, 0.5],
         min_keep=3,
         seed=10,
+        offset=0,
         num_samples=2,
         max_kept=5,
     ),
-    "scores": dict(target_ids=[0, 5, -100, VOCAB, VOCAB - 1, 2**32, 9], entropy=True, seed=11),
+    "scores": dict(
+        target_ids=[0, 5, -100, VOCAB, VOCAB - 1, 2**32, 9], entropy=True, seed=11, offset=0
+    ),
     "drafts": dict(
         indices=[*range(ROWS), *range(ROWS)][::-1],
         drafts=[[1, 2, 1, 2, 1, 2], [2, 1, -1, 1, 2, 1]],
@@ -253,9 +272,11 @@ CASES = {
         allowed_token_ids=[1, 2],
         temperature=[1, 3],
         frequency_penalty=0.5,
-        draw="race",
+        output_token_ids=[1],
+        kept_mask=True,
         seed=12,
+        offset=0,
         top_logprobs=2,
     ),
-    "negative probabilities": dict(probabilities=True, seed=6, check=False),
+    "negative probabilities": dict(probabilities=True, seed=6, offset=0, check=False),
 }

@@ -32,7 +32,9 @@ def torch():
 
 
 def expected_tokens(client, values):
-    return client.sample(np.ascontiguousarray(values, np.float32), seed=1).token_ids.tolist()
+    return client.sample(
+        np.ascontiguousarray(values, np.float32), seed=1, offset=0
+    ).token_ids.tolist()
 
 
 @pytest.mark.parametrize("dtype", ["<f4", "<f2", ">f4", ">f2"])
@@ -40,7 +42,7 @@ def test_numpy_views(sample, client, dtype):
     extra = [lambda x: x[::-1, ::-1], lambda x: np.broadcast_to(x[0], x.shape)]
     for view in [*VIEWS.values(), *extra]:
         logits = view(BASE.astype(dtype))
-        tokens = sample(logits, seed=1).token_ids
+        tokens = sample(logits, seed=1, offset=0).token_ids
         assert tokens.dtype == np.int64
         assert tokens.tolist() == expected_tokens(client, logits)
 
@@ -49,14 +51,14 @@ def test_numpy_views(sample, client, dtype):
 def test_torch_views(sample, client, torch, dtype):
     for view in [*VIEWS.values(), lambda x: x[0].expand(3, -1)]:
         logits = view(torch.tensor(BASE, dtype=getattr(torch, dtype), requires_grad=True))
-        tokens = sample(logits, seed=1).token_ids
+        tokens = sample(logits, seed=1, offset=0).token_ids
         assert tokens.dtype == torch.int64
         assert tokens.tolist() == expected_tokens(client, logits.detach().float().numpy())
 
 
 def test_options_may_be_tensors(client, torch):
     options = dict(
-        temperature=[0.5, 2.0], seed=3, indices=[4, 1], prompt_token_ids=[[1, 2], [3, 4]]
+        temperature=[0.5, 2.0], seed=3, offset=0, indices=[4, 1], prompt_token_ids=[[1, 2], [3, 4]]
     )
     tensors = {name: torch.tensor(value) for name, value in options.items()}
     tensors["temperature"] = tensors["temperature"].bfloat16()
@@ -79,7 +81,7 @@ def test_masked_entries_are_never_drawn(client):
         (BASE.astype(np.int32), {}, "not int32"),
         ([1.0, 2.0], {}, "not list"),
         (BASE[None], {}, r"logits\[:, -1\]"),
-        (BASE[:0], {}, "not empty"),
+        (BASE[:, :0], {}, "vocab above 0"),
         (BASE, {"allowed_token_ids": []}, "allowed_token_ids: an empty list.*pass None"),
         (BASE[:2], {"allowed_token_ids": [[1], []]}, "entry 1: an empty list"),
         (BASE, {"allowed_token_ids": np.empty(0, int)}, "an empty list"),
@@ -87,7 +89,7 @@ def test_masked_entries_are_never_drawn(client):
         (BASE, {"banned_token_ids": [2**32]}, "outside"),
         (BASE, {"banned_token_ids": [1.5]}, "integers"),
         (BASE, {"banned_token_ids": 3}, "list of integers"),
-        (BASE, {"logit_bias": {"3": 1.0}}, "logit_bias: expected a list of integers"),
+        (BASE, {"logit_bias": {"three": 1.0}}, "logit_bias: .*'three'"),
         (BASE, {"logit_bias": BASE[0]}, "logit_bias"),
         (BASE, {"temperature": [1, 1]}, "2 entries for 6 outputs"),
         (BASE, {"temperature": "1"}, "not a number"),
@@ -96,7 +98,7 @@ def test_masked_entries_are_never_drawn(client):
         (BASE, {"filter_order": "vllm"}, "'min_p_first'"),
         (BASE, {"logprobs": True}, "'raw'"),
         (BASE, {"indices": [6]}, r"indices: 6 is outside \[0, 5\]"),
-        (BASE, {"indices": []}, "selects no row"),
+        (BASE, {"seed": 1}, "pass the step as `offset`"),
         (BASE, {"mask": BASE > 0}, "mask: .*32-bit words"),
         (BASE, {"mask": np.ones((2, 32), np.int32)}, r"\[6, words\]"),
         (BASE, {"num_samples": 0}, "num_samples"),

@@ -8,7 +8,14 @@ import types
 import pytest
 import tokendraw
 
-from tests.python.support import CASES, LIBRARY, as_arrays, assert_same_result, random_logits
+from tests.python.support import (
+    CASES,
+    LIBRARY,
+    as_arrays,
+    assert_same_result,
+    random_logits,
+    without_kept,
+)
 from tests.support.server import ROOT
 
 torch = pytest.importorskip("torch")
@@ -41,7 +48,7 @@ def traced(function, backend="aot_eager"):
 @pytest.mark.parametrize("as_tensors", [False, True])
 @pytest.mark.parametrize("case", CASES)
 def test_every_option_is_traced(sampler, logits, case, as_tensors):
-    options = {name: value for name, value in CASES[case].items() if "kept" not in name}
+    options = without_kept(CASES[case])
     if as_tensors:
         options = as_arrays(options, lambda array: torch.tensor(array, device=logits.device))
     compiled = traced(lambda logits: sampler.sample(logits, **options))
@@ -54,9 +61,11 @@ def test_a_lazy_module_that_imports_on_sight_does_not_stop_the_trace(sampler, lo
             monkeypatch.setitem(sys.modules, f"imported_{len(sys.modules)}", os)
             return super().__getattribute__(name)
 
-    expected = sampler.sample(logits, seed=1)
+    expected = sampler.sample(logits, seed=1, offset=0)
     monkeypatch.setitem(sys.modules, "lazy", Lazy("lazy"))
-    assert_same_result(traced(lambda logits: sampler.sample(logits, seed=1))(logits), expected)
+    assert_same_result(
+        traced(lambda logits: sampler.sample(logits, seed=1, offset=0))(logits), expected
+    )
 
 
 def test_a_decode_loop_is_not_compiled_again_at_each_step(sampler, logits):
@@ -80,7 +89,14 @@ def test_each_run_has_a_fresh_seed_and_reports_it(sampler, logits):
     results = compiled() + compiled()
     assert len({result.seed for result in results}) == 4
     for result in results:
-        assert_same_result(sampler.sample(logits, seed=result.seed), result)
+        assert_same_result(sampler.sample(logits, seed=result.seed, offset=0), result)
+
+
+def test_a_seed_needs_an_offset_in_compiled_code_too(sampler, logits):
+    with pytest.raises(tokendraw.InvalidArgumentError, match="pass the step as `offset`"):
+        traced(lambda: sampler.sample(logits, seed=1))()
+    result = traced(lambda: sampler.sample(logits[:2], offset=[None, 5]))()
+    assert_same_result(sampler.sample(logits[:2], seed=result.seed, offset=[0, 5]), result)
 
 
 def test_errors_are_raised_when_compiled_code_runs(sampler, logits):
@@ -94,7 +110,7 @@ def test_errors_are_raised_when_compiled_code_runs(sampler, logits):
 
 def test_kept_works_outside_the_graph(sampler, logits):
     def step(logits):
-        return sampler.sample(logits * 2, seed=1, top_k=5, kept=True)
+        return sampler.sample(logits * 2, seed=1, offset=0, top_k=5, kept=True)
 
     assert_same_result(torch.compile(step, backend="eager")(logits), step(logits))
 

@@ -19,14 +19,10 @@ from tests.support.scripted import ScriptedServer
 ROW = np.array([0, 2, 1], np.float32)
 
 
-def test_no_proxy_is_blamed_for_a_direct_connection(monkeypatch):
-    for name in ("grpc_proxy", "no_grpc_proxy"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("https_proxy", "http://proxy.invalid:1")
-    monkeypatch.setenv("no_proxy", "inner.invalid, 192.0.2.0/25")
-    direct = ["[::1]:1", "127.9.9.9:1", "unix:/a", "a.inner.invalid:1", "192.0.2.7:1"]
-    proxied = ["localhost.invalid:1", "winner.invalid:1", "dns:///192.0.2.200:1"]
-    assert [address for address in direct + proxied if proxy.note_for(address)] == proxied
+def test_only_loopback_and_unix_sockets_are_reached_directly():
+    direct = ["[::1]:1", "::1", "127.9.9.9:1", "unix:/a", "dns:///LocalHost:1", "ipv4:127.0.0.1:1"]
+    others = ["localhost.invalid:1", "dns:///192.0.2.200:1", "ipv4:127.0.0.1:1,192.0.2.7:1"]
+    assert [address for address in direct + others if proxy.is_local(address)] == direct
 
 
 def test_one_client_keeps_300_streams_open(server):

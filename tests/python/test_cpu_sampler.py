@@ -1,6 +1,7 @@
 """CpuSampler gives the server's answers. It shares nearly all its Python with CudaSampler."""
 
 import concurrent.futures
+import functools
 import gc
 import multiprocessing
 import pickle
@@ -54,7 +55,9 @@ def test_numpy_views(cpu_sampler, client, dtype):
     others = [lambda x: x[::-1, ::-1], lambda x: np.broadcast_to(x[0], x.shape), unaligned, masked]
     for view in [*VIEWS.values(), *others]:
         logits = view(BASE.astype(dtype))
-        assert_same_result(cpu_sampler.sample(logits, seed=1), client.sample(logits, seed=1))
+        assert_same_result(
+            cpu_sampler.sample(logits, seed=1, offset=0), client.sample(logits, seed=1, offset=0)
+        )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
@@ -62,7 +65,9 @@ def test_torch_views(cpu_sampler, client, dtype):
     torch = pytest.importorskip("torch")
     for view in [*VIEWS.values(), lambda x: x[0].expand(3, -1), lambda x: x[:, :1]]:
         logits = view(torch.tensor(BASE, dtype=getattr(torch, dtype), requires_grad=True))
-        options = dict(seed=1, temperature=logits.new_tensor(0.5), top_k=torch.tensor(9).short())
+        options = dict(
+            seed=1, offset=0, temperature=logits.new_tensor(0.5), top_k=torch.tensor(9).short()
+        )
         assert_same_result(cpu_sampler.sample(logits, **options), client.sample(logits, **options))
 
 
@@ -78,10 +83,22 @@ def test_jax_gets_int32_by_default_and_results_of_their_own(cpu_sampler):
         jax.jit(cpu_sampler.sample)(rows)
 
 
+def test_no_jax_array_is_written_to(cpu_sampler, monkeypatch):
+    jax = pytest.importorskip("jax")
+    with jax.default_device(jax.devices("cpu")[0]):
+        # JAX may hand out one array for equal constants, since none can change.
+        zeros = functools.cache(jax.numpy.zeros)
+        monkeypatch.setattr(jax.numpy, "zeros", zeros)
+        rows = jax.numpy.eye(3)
+        results = [cpu_sampler.sample(row, temperature=0, top_logprobs=1) for row in rows]
+    assert [result.token_ids.item() for result in results] == [0, 1, 2]
+    assert [result.logprobs.top_token_ids.item() for result in results] == [0, 1, 2]
+
+
 def test_a_failed_row_raises_an_error_that_pickles(cpu_sampler):
     logits = np.array([[0, 1], [0, np.nan]], np.float32)
     with pytest.raises(tokendraw.RowError, match="row 1 failed with nan_logits") as caught:
-        cpu_sampler.sample(logits, top_k=1, seed=np.array([3, -1]))
+        cpu_sampler.sample(logits, top_k=1, seed=np.array([3, -1]), offset=0)
     copy = pickle.loads(pickle.dumps(caught.value)).result
     assert (copy.token_ids.tolist(), copy.seed) == ([1, -1], [3, 2**64 - 1])
 
@@ -89,10 +106,10 @@ def test_a_failed_row_raises_an_error_that_pickles(cpu_sampler):
 @pytest.mark.parametrize(
     ("logits", "message"),
     [
-        ([1.0, 2.0], "CpuSampler takes arrays"),
+        ([1.0, 2.0], "not list"),
         (BASE.astype(np.float64), "float64"),
         (BASE[None], r"logits\[:, -1\]"),
-        (BASE[:0], "not empty"),
+        (BASE[:, :0], "vocab above 0"),
     ],
 )
 def test_bad_logits_are_explained(cpu_sampler, logits, message):
@@ -114,17 +131,17 @@ def test_tokens_do_not_depend_on_threads_on_either_side(client):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_can_use_and_close_its_parents_sampler():
     sampler = tokendraw.CpuSampler(3, library=LIBRARY)
-    expected = sampler.sample(LOGITS, seed=1)
+    expected = sampler.sample(LOGITS, seed=1, offset=0)
 
     def in_child():
-        assert_same_result(sampler.sample(LOGITS, seed=1), expected)
+        assert_same_result(sampler.sample(LOGITS, seed=1, offset=0), expected)
         sampler.close()
 
     child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
     child.start()
     child.join(30)
     assert child.exitcode == 0
-    assert_same_result(sampler.sample(LOGITS, seed=1), expected)
+    assert_same_result(sampler.sample(LOGITS, seed=1, offset=0), expected)
 
 
 def test_a_closed_sampler_says_so():

@@ -38,7 +38,9 @@ def sampler():
 
 @pytest.fixture(params=["cumulative", "race"])
 def common(request):
-    return dict(draw=request.param, frequency_penalty=0.2, top_logprobs=2, check=False)
+    return dict(
+        draw=request.param, frequency_penalty=0.2, top_logprobs=2, kept_mask=True, check=False
+    )
 
 
 @pytest.mark.parametrize("shape", PARENTS)

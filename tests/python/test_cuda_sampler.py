@@ -15,6 +15,7 @@ from tests.python.support import (
     as_arrays,
     assert_same_result,
     random_logits,
+    without_kept,
 )
 
 torch = pytest.importorskip("torch")
@@ -32,8 +33,7 @@ def on_gpu(values):
 
 def without_waits(case):
     """The case's options as tensors on the GPU, less those that make a call wait."""
-    options = {name: value for name, value in CASES[case].items() if "kept" not in name}
-    return as_arrays({"offset": 0} | options, on_gpu) | {"check": False}
+    return as_arrays(without_kept(CASES[case]), on_gpu) | {"check": False}
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +76,7 @@ def test_views_and_narrow_dtypes(sampler, cpu_sampler, to_gpu):
         return through.sample(
             convert(LOGITS[:, :900].astype(np.float16)).T[1:8],
             seed=1,
+            offset=0,
             top_k=convert(np.arange(2 * ROWS, dtype=np.int16))[::2],
             temperature=convert(np.linspace(0, 2, 2 * ROWS, dtype=np.float16))[::2],
             banned_token_ids=convert(np.arange(3 * ROWS).reshape(3, ROWS) % 5).T,
@@ -103,7 +104,7 @@ def test_views_and_narrow_dtypes(sampler, cpu_sampler, to_gpu):
     ],
 )
 def test_a_bad_value_on_the_device_fails_its_own_row(sampler, logits, name, good, bad, reason):
-    options = dict(seed=on_gpu(range(ROWS)), top_logprobs=2, check=False)
+    options = dict(seed=on_gpu(range(ROWS)), offset=0, top_logprobs=2, check=False)
     expected = sampler.sample(logits, **options, **{name: on_gpu([good] * ROWS)}).token_ids.tolist()
     result = sampler.sample(logits, **options, **{name: on_gpu([good, bad, *[good] * (ROWS - 2)])})
     expected[1] = -1
@@ -116,6 +117,12 @@ def test_a_bad_bias_on_the_device_fails_its_own_row(sampler, logits, token, bias
     biases = on_gpu([[3], [token]]), on_gpu([[100.0], [bias]])
     result = sampler.sample(logits[:2], logit_bias=biases, check=False)
     assert (result.token_ids.tolist(), result.errors) == ([3, -1], {1: "invalid_params"})
+
+
+def test_a_seed_needs_an_offset_beside_any_temperature_on_the_device(sampler, client, logits):
+    for through in (sampler, client):
+        with pytest.raises(tokendraw.InvalidArgumentError, match="pass the step as `offset`"):
+            through.sample(logits, seed=1, temperature=on_gpu([0.0] * ROWS))
 
 
 @contextlib.contextmanager
@@ -203,7 +210,8 @@ def test_compiled_code_runs_in_pytorchs_own_graphs(sampler, logits):
     ("change", "reason"),
     [
         (dict(offset=3), "CUDA graph.*offset is a constant"),
-        (dict(offset=None), "CUDA graph.*offset is a constant"),
+        (dict(offset=None), "pass the step as `offset`"),
+        (dict(seed=None, offset=None), "CUDA graph.*offset is a constant"),
         (dict(offset=torch.tensor(3)), "CUDA graph.*offset is a constant"),
         (dict(seed=None), "CUDA graph.*fresh seed"),
         (dict(check=True), "CUDA graph.*check=False"),

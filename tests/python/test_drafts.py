@@ -11,14 +11,11 @@ from tests.python.support import LIBRARY, assert_same_result, open_sampler, rand
 SEQUENCES, K, VOCAB = 6, 3, 5
 LOGITS = random_logits(SEQUENCES * (K + 1), VOCAB).reshape(SEQUENCES, K + 1, VOCAB)
 ROWS = LOGITS.reshape(-1, VOCAB)
-OPTIONS = dict(seed=3, offset=10, stream=4, draw="race", frequency_penalty=0.7, temperature=2)
+OPTIONS = dict(
+    seed=3, offset=10, stream=4, frequency_penalty=0.7, output_token_ids=[], temperature=2
+)
 # How many of each sequence's draft tokens are right.
 RIGHT = [3, 0, 1, 2, 3, 1]
-
-
-@pytest.fixture(params=["client", "cpu_sampler"])
-def sampler(request):
-    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +88,7 @@ def test_an_id_past_32_bits_matches_nothing(sampler, plain):
 def test_slots_and_histories_are_per_sequence(sampler, client, drafts):
     slots, counts = [7, 0, 3, 3, 1, 5], np.arange(8 * VOCAB, dtype=np.int32).reshape(8, VOCAB) % 3
     by_slot = dict(seed=np.arange(8), temperature=np.linspace(0, 2, 8), output_token_counts=counts)
-    common = dict(drafts=drafts, frequency_penalty=0.4, logprobs="adjusted")
+    common = dict(drafts=drafts, offset=0, frequency_penalty=0.4, logprobs="adjusted")
     assert_same_result(
         sampler.sample(LOGITS, slots=slots, **by_slot, **common),
         client.sample(LOGITS, **{name: value[slots] for name, value in by_slot.items()}, **common),
@@ -112,6 +109,12 @@ def test_masks_targets_and_results_take_the_shape_of_the_logits(sampler, client,
     assert off_path.any() and np.array_equal(np.isnan(result.logprobs.entropy), off_path)
 
 
+def test_only_outputs_on_the_path_have_a_kept_mask(sampler, drafts, expected):
+    result = sampler.sample(LOGITS, drafts=drafts, kept_mask=True, **OPTIONS)
+    every_token = np.where(expected >= 0, 2**VOCAB - 1, 0).astype(np.int32)[..., None]
+    np.testing.assert_equal(result.kept_mask, every_token, strict=True)
+
+
 def test_only_a_failure_on_the_path_is_an_error(sampler, drafts, expected):
     logits = LOGITS.copy()
     logits[:2, 2, 0] = np.nan
@@ -129,8 +132,10 @@ def test_a_split_keeps_each_sequence_together(server, cpu_sampler, lengths, call
         drafts=[[1] * length for length in lengths],
         logit_bias={1: 4},
         seed=list(range(len(lengths))) if own_seeds else 5,
+        offset=0,
         stream=2**32 - 2,
         target_ids=np.arange(len(ROWS)) % VOCAB,
+        kept_mask=True,
     )
     before = server.metric("tokendraw_calls_total", code="OK")
     tiny_parts = mock.patch("tokendraw._remote.encode.MIN_PART_BYTES", 1)
@@ -182,7 +187,9 @@ def test_under_torch_compile(backend, drafts, expected, as_tensor):
     with kind(library=LIBRARY) as sampler:
 
         def verify(logits, drafts):
-            return sampler.sample(logits, drafts=drafts, entropy=True, check=False, **OPTIONS)
+            return sampler.sample(
+                logits, drafts=drafts, entropy=True, kept_mask=True, check=False, **OPTIONS
+            )
 
         result = torch.compile(verify, fullgraph=True, backend="aot_eager")(logits, given)
         assert result.token_ids.tolist() == expected.tolist()

@@ -85,8 +85,8 @@ def test_the_server_answers_without_grpc_however_long_the_reply(server, client, 
     logits = random_logits(2)
     with open_sampler(way, without_grpc(server), connect_timeout=1) as sample:
         for options in ({"top_k": 50}, {"kept": True}):
-            expected = client.sample(logits, seed=1, **options)
-            assert_same_result(sample(logits, seed=1, **options), expected)
+            expected = client.sample(logits, seed=1, offset=0, **options)
+            assert_same_result(sample(logits, seed=1, offset=0, **options), expected)
 
 
 def test_steps_on_one_array_get_their_own_replies_when_one_is_dropped(server):

@@ -1,8 +1,13 @@
 """Each form of an option means what its plainest form does, whichever sampler reads it."""
 
+import array
+import collections
+import json
+
 import numpy as np
 import pytest
 import tokendraw
+from tokendraw._core.parameters import PARAMETERS
 
 from tests.python.support import assert_same_result, random_logits
 
@@ -43,6 +48,25 @@ FORMS = {
     "NumPy scalars and strings": (
         dict(top_k=np.int16(5), top_p=np.float32(0.5), filter_order=np.array(["joint"] * 3)),
         dict(top_k=5, top_p=0.5, filter_order="joint"),
+    ),
+    "values from JSON": (
+        json.loads(
+            '{"logit_bias": [{"3": 9}, null, {"4": -1.5}], "top_k": 5.0, "min_keep": [1, 7.0, 2]}'
+        ),
+        dict(logit_bias=[{3: 9}, None, {4: -1.5}], top_k=5, min_keep=[1, 7, 2]),
+    ),
+    "other collections": (
+        dict(
+            banned_token_ids={4: "a", 5: "b"}.keys(),
+            output_token_ids=collections.deque([3, 3]),
+            top_p=array.array("d", [0.5, 1, 0.75]),
+            **PENALTIES,
+        ),
+        dict(banned_token_ids=[4, 5], output_token_ids=[3, 3], top_p=[0.5, 1, 0.75], **PENALTIES),
+    ),
+    "a mask with twice the words": (
+        dict(mask=np.array([0xFF, 0, 0, -1, -1, -1], ">i4")),
+        dict(allowed_token_ids=range(8)),
     ),
     "filter orders by number": (
         dict(filter_order=np.array([2, 0, 4]), top_k=9, top_p=0.7, temperature=2),
@@ -115,31 +139,30 @@ FORMS = {
 }
 
 
-@pytest.fixture(params=["client", "cpu_sampler"])
-def sampler(request):
-    return request.getfixturevalue(request.param)
-
-
 @pytest.mark.parametrize("form", FORMS)
 def test_a_form_equals_the_plain_one(sampler, client, form):
-    options, plain = (dict(seed=1, num_samples=8, kept=True) | side for side in FORMS[form])
+    options, plain = (
+        dict(seed=1, offset=0, num_samples=8, kept=True) | side for side in FORMS[form]
+    )
     assert_same_result(sampler.sample(LOGITS, **options), client.sample(LOGITS, **plain))
 
 
 def test_none_is_the_default_of_every_parameter_for_one_output(sampler, client):
-    shared = dict(seed=1, stream=[0] * 3, output_token_ids=range(70), num_samples=8, kept=True)
+    shared = dict(
+        seed=1, offset=0, stream=[0] * 3, output_token_ids=range(70), num_samples=8, kept=True
+    )
     expected = client.sample(LOGITS, **shared)
     fields = {field.name for field in tokendraw.v1.sampler_pb2.Params.DESCRIPTOR.fields}
-    for name in fields - {"seed", "output_token_ids"}:
+    for name in fields - {"seed", "offset", "output_token_ids"}:
         assert_same_result(sampler.sample(LOGITS, **shared | {name: [None] * 3}), expected)
 
 
 @pytest.mark.parametrize("seed", [None, [None, 1, None, None], np.array([-1, 2, 3, 4])])
 def test_the_reported_seed_repeats_a_call_with_slots(sampler, seed):
     options = dict(slots=[3, 0, 2], num_samples=8, temperature=5)
-    first = sampler.sample(LOGITS, seed=seed, **options)
+    first = sampler.sample(LOGITS, seed=seed, offset=0, **options)
     assert isinstance(first.seed, int | list)
-    assert_same_result(sampler.sample(LOGITS, seed=first.seed, **options), first)
+    assert_same_result(sampler.sample(LOGITS, seed=first.seed, offset=0, **options), first)
 
 
 @pytest.mark.parametrize(
@@ -156,6 +179,7 @@ def test_the_reported_seed_repeats_a_call_with_slots(sampler, seed):
         ("top_k", 0.5),
         ("top_k", np.full(3, 0.5)),
         ("seed", -1),
+        ("seed", 2.0**60),
         ("offset", [0, 0, 2**64]),
         ("stream", np.array([0, 0, -1])),
         ("filter_order", "vllm"),
@@ -168,7 +192,11 @@ def test_the_reported_seed_repeats_a_call_with_slots(sampler, seed):
         ("banned_token_ids", np.array([[1], [-2], [1]])),
         ("banned_token_ids", np.array([1.5])),
         ("output_token_ids", np.zeros((2, 5), int)),
+        ("output_token_ids", [[3]]),
+        ("output_token_ids", np.array([[3]])),
         ("logit_bias", {70: 1}),
+        ("logit_bias", {3: 1, "3": 2}),
+        ("logit_bias", {"3.5": 1}),
         ("logit_bias", np.ones(70)),
         ("logit_bias", (np.array([1, 2]), np.ones(3))),
         ("logit_bias", (np.array([1, 1]), np.ones(2))),
@@ -176,9 +204,15 @@ def test_the_reported_seed_repeats_a_call_with_slots(sampler, seed):
         ("output_token_counts", np.ones((2, 70), np.int32)),
         ("output_token_counts", np.ones((3, 70))),
         ("prompt_mask", np.ones((3, 70), bool)),
+        ("prompt_mask", np.ones((3, 7), np.int32)),
+        ("output_token_counts", np.full((3, 70), -1, np.int32)),
         ("mask", LOGITS > 0),
+        ("mask", np.ones((3, 0), np.int32)),
+        ("mask", np.ones(0, np.int32)),
+        ("mask", np.ones(7, np.int32)),
+        ("mask", (LOGITS > 0).astype(np.int32)),
         ("mask", np.ones((2, 3), np.int32)),
-        ("indices", []),
+        ("indices", {0, 1, 2}),
         ("indices", [3]),
         ("indices", np.array([3])),
         ("slots", [0, 1]),
@@ -186,6 +220,8 @@ def test_the_reported_seed_repeats_a_call_with_slots(sampler, seed):
         ("logprob_token_ids", [70]),
         ("logprob_token_ids", np.array([70])),
         ("num_samples", 0),
+        ("num_samples", 2**31 - 1),
+        ("check", "false"),
         ("draw", "gumbel"),
         ("draw", np.array([1, 2, 3])),
         ("top_n_sigma", np.inf),
@@ -208,6 +244,15 @@ def test_a_bad_value_on_the_host_is_refused_by_name(sampler, name, value):
         sampler.sample(LOGITS, **{name: value})
 
 
-def test_a_slot_without_an_entry_is_refused(sampler):
+@pytest.mark.parametrize("options", [dict(top_k=np.arange(4)), dict(banned_token_ids=[[1]])])
+def test_a_slot_without_an_entry_is_refused(sampler, options):
     with pytest.raises(tokendraw.InvalidArgumentError, match="slots"):
-        sampler.sample(LOGITS, slots=[0, 1, 4], top_k=np.arange(4))
+        sampler.sample(LOGITS, slots=[0, 1, 4], **options)
+
+
+def test_every_number_in_the_proto_is_a_parameter():
+    params = tokendraw.v1.sampler_pb2.Params()
+    fields = [field.name for field in params.DESCRIPTOR.fields]
+    assert [name for name in fields if isinstance(getattr(params, name), int | float)] == [
+        *PARAMETERS
+    ]

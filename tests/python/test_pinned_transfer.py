@@ -49,7 +49,7 @@ def test_rows_reach_pinned_memory_in_one_transfer(monkeypatch, columns, transfer
         buffer.adopt(SimpleNamespace(descriptors=[file.fileno()]))
         matrix = torch.randn(3, 12).bfloat16()[:, columns]
         logits = Logits(matrix)
-        logits.on_gpu = True
+        logits.device = 0
         buffer.write(logits)
         buffer.finish_write()
         assert file.read(2 * matrix.numel()) == matrix.view(torch.int16).numpy().tobytes()

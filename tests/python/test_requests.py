@@ -8,6 +8,7 @@ from tokendraw.v1 import sampler_pb2 as pb
 from tokendraw.v1.sampler_pb2_grpc import SamplerStub
 
 from tests.python.support import CASES, ROWS, assert_same_result, open_sampler, random_logits
+from tests.support.scripted import ScriptedServer
 
 LOGITS = random_logits()
 FLAT = np.zeros((4, 10_000), np.float32)
@@ -87,21 +88,25 @@ def test_matches_a_request_written_by_hand(server, client):
 
 @pytest.mark.parametrize("others", [{}, {"temperature": [1] * 4}, {"offset": [0] * 4}])
 def test_one_seed_gives_each_row_its_own_stream(client, others):
-    alone = [client.sample(FLAT[0], seed=7, stream=row).token_ids[0] for row in range(4)]
-    assert client.sample(FLAT, seed=7, **others).token_ids.tolist() == alone
+    alone = [client.sample(FLAT[0], seed=7, offset=0, stream=row).token_ids[0] for row in range(4)]
+    assert client.sample(FLAT, **dict(seed=7, offset=0) | others).token_ids.tolist() == alone
     assert len(set(alone)) == 4
 
 
 def test_a_row_with_its_own_seed_draws_the_same_anywhere_in_the_batch(client):
-    tokens = client.sample(FLAT, seed=[5, 6, 5, 6]).token_ids.tolist()
-    assert tokens == [client.sample(FLAT[0], seed=seed).token_ids[0] for seed in (5, 6, 5, 6)]
+    tokens = client.sample(FLAT, seed=[5, 6, 5, 6], offset=0).token_ids.tolist()
+    assert tokens == [
+        client.sample(FLAT[0], seed=seed, offset=0).token_ids[0] for seed in (5, 6, 5, 6)
+    ]
 
 
-@pytest.mark.parametrize("seed", [None, [1, None, 3, None]])
-def test_a_fresh_seed_is_reported_for_replay(client, seed):
-    first, second = client.sample(FLAT, seed=seed), client.sample(FLAT, seed=seed)
+@pytest.mark.parametrize(
+    ("seed", "offset"), [(None, None), ([1, None, 3, None], [0, None, 0, None])]
+)
+def test_a_fresh_seed_is_reported_for_replay(client, seed, offset):
+    first, second = (client.sample(FLAT, seed=seed, offset=offset) for _ in range(2))
     assert first.seed != second.seed
-    assert_same_result(client.sample(FLAT, seed=first.seed), first)
+    assert_same_result(client.sample(FLAT, seed=first.seed, offset=0), first)
 
 
 def test_missing_top_tokens_are_padded(client):
@@ -134,6 +139,22 @@ def test_only_large_batches_are_split(own_server, style):
         assert own_server.metric("tokendraw_calls_total", code="OK") == 1
         sample(LOGITS)
         assert own_server.metric("tokendraw_calls_total", code="OK") == 1 + 3
+
+
+@pytest.mark.parametrize(
+    "mask", [None, np.array([-3, -1, 77], np.int32), CASES["masks"]["mask"][0]]
+)
+@pytest.mark.parametrize("name", ["allowed_token_ids", "banned_token_ids"])
+def test_a_long_list_that_all_rows_share_is_sent_once(client, cpu_sampler, name, mask):
+    options = dict(indices=[0] * 640, seed=range(640), offset=0, mask=mask, top_k=20)
+    options[name] = np.arange(5, 100_005)
+    with ScriptedServer() as scripted, tokendraw.Client(scripted.address) as listening:
+        listening.sample(LOGITS[:1], **options)
+    assert scripted.requests[0].ByteSize() < LOGITS[:1].nbytes + 50_000
+    options |= dict(check=False, top_logprobs=1)
+    assert_same_result(
+        client.sample(LOGITS[:1], **options), cpu_sampler.sample(LOGITS[:1], **options)
+    )
 
 
 def test_info(client):

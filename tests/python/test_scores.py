@@ -27,11 +27,6 @@ def assert_exact(scores, logits, ids):
     np.testing.assert_allclose(entropy, -(np.exp(exact) * exact).sum(-1), rtol=0, atol=1e-5)
 
 
-@pytest.fixture(params=["client", "cpu_sampler"])
-def sampler(request):
-    return request.getfixturevalue(request.param)
-
-
 @pytest.mark.parametrize("where", [(), (1,), (1, 2), (1, 2, 3)])
 def test_any_number_of_dimensions(sampler, where):
     for ids in (IDS[where], IDS[where].tolist()):
@@ -53,12 +48,36 @@ def test_shifted_tensors_give_the_models_loss(sampler, worth_a_call):
 def test_a_failed_row_is_counted_across_calls(sampler):
     logits = np.asfortranarray(LOGITS[0])
     logits[2, 1, 5] = np.nan
+    ids = IDS[0] % VOCAB
     with mock.patch("tokendraw._core.scores._WORTH_A_CALL", 1):
         with pytest.raises(tokendraw.RowError, match="row 15 failed with nan_logits"):
-            sampler.score(logits, IDS[0])
-        scores = sampler.score(logits, IDS[0], check=False)
+            sampler.score(logits, ids)
+        scores = sampler.score(logits, ids, check=False)
     assert np.argwhere(np.isnan(scores.logprobs)).tolist() == [[2, 1]]
     assert scores.ranks[2, 1] == 0 and np.isnan(scores.entropy[2, 1])
+
+
+@pytest.mark.parametrize("check", [True, False])
+@pytest.mark.parametrize("filler", [np.nan, -np.inf])
+@pytest.mark.parametrize("label", [-100, 2])
+def test_an_ignored_label_scores_0_whatever_its_row_holds(sampler, label, filler, check):
+    scores = sampler.score(np.float32([[[filler] * 2, [0, 0]]]), [[label, 1]], check=check)
+    np.testing.assert_allclose(scores, [[[0, -np.log(2)]], [[0, 1]], [[0, np.log(2)]]], rtol=1e-6)
+    assert [array.dtype for array in scores] == [np.float32, np.int64, np.float32]
+
+
+def test_only_a_row_with_a_label_fails(sampler):
+    with pytest.raises(tokendraw.RowError) as caught:
+        sampler.score(np.full((3, 2), np.nan, np.float32), [-100, 1, -100])
+    assert caught.value.result.errors == {1: "nan_logits"}
+
+
+def test_a_prompt_of_one_token_has_no_scores(sampler):
+    torch = pytest.importorskip("torch")
+    for logits in (LOGITS[0, :, :1], torch.tensor(LOGITS[0, :, :1])):
+        for ids in (IDS[0, :, :1][:, 1:], [[]] * 3):
+            for array in sampler.score(logits[:, :-1], ids):
+                assert (type(array), tuple(array.shape)) == (type(logits), (3, 0))
 
 
 @pytest.mark.parametrize(
@@ -68,7 +87,7 @@ def test_a_failed_row_is_counted_across_calls(sampler):
         (LOGITS, IDS.ravel(), "token_ids"),
         (LOGITS[0, :, :2], [[1, 2], [1], [1, 2]], "token_ids"),
         (LOGITS, IDS + 0.5, "integers"),
-        (LOGITS[:0], IDS[:0], "logits"),
+        (LOGITS[..., :0], IDS, "logits"),
         (LOGITS.tolist(), IDS, "logits"),
         (np.float64(LOGITS), IDS, "float64"),
     ],
@@ -103,15 +122,20 @@ def test_a_batch_past_the_servers_limits_is_cut(limit):
         assert_exact(asyncio.run(score_with_asyncio(server.address)), logits, ids)
 
 
-def test_under_torch_compile(backend):
+@pytest.mark.parametrize("check", [True, False])
+def test_under_torch_compile(backend, check):
     torch = pytest.importorskip("torch")
     kind = tokendraw.CudaSampler if backend == "cuda" else tokendraw.CpuSampler
+    logits, ids = torch.tensor(LOGITS, device=backend), torch.tensor(IDS, device=backend)
     torch.compiler.reset()
     with kind(library=LIBRARY) as sampler:
         compiled = torch.compile(
-            lambda logits, ids: sampler.score(logits, ids, check=False),
+            lambda logits, ids: sampler.score(logits, ids, check=check),
             fullgraph=True,
             backend="aot_eager",
         )
-        scores = compiled(torch.tensor(LOGITS, device=backend), torch.tensor(IDS, device=backend))
-        assert_exact(scores, LOGITS, IDS)
+        assert_exact(compiled(logits, ids), LOGITS, IDS)
+        assert not compiled(logits * torch.nan, ids * 0 - 100).logprobs.any()
+        if check:
+            with pytest.raises(tokendraw.RowError, match="nan_logits"):
+                compiled(logits * torch.nan, ids)

@@ -26,8 +26,8 @@ def test_views_of_a_shared_array_are_read_in_place(own_server, client):
         array = shared.shared_array(LOGITS.shape, np.float32)
         array[:] = LOGITS
         for view in (array, array[3], array[1::2, 1:900]):
-            expected = client.sample(view, seed=1).token_ids
-            assert shared.sample(view, seed=1).token_ids.tolist() == expected.tolist()
+            expected = client.sample(view, seed=1, offset=0).token_ids
+            assert shared.sample(view, seed=1, offset=0).token_ids.tolist() == expected.tolist()
         expect_leases(own_server, 1)
         assert shared.sample(array.T, temperature=0).token_ids.tolist() == [*LOGITS.argmax(0)]
         expect_leases(own_server, 2)

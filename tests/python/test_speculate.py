@@ -23,7 +23,7 @@ def plain_text(sampler):
     with torch.inference_mode():
         for _ in range(LENGTH):
             output = model(inputs, past_key_values=cache)
-            drawn = sampler.sample(output.logits[:, -1], draw="race", seed=SEED, offset=len(tokens))
+            drawn = sampler.sample(output.logits[:, -1], seed=SEED, offset=len(tokens))
             tokens += drawn.token_ids.tolist()
             inputs, cache = drawn.token_ids[:, None], output.past_key_values
     return tokenizer.decode(tokens)

@@ -289,7 +289,7 @@ def test_the_samplers_own_options_for_each_prompt(client, tiny):
         frequency_penalty=2.0,
         xtc_threshold=0.05,
         xtc_probability=[0, 0, 1, 0.5],
-        draw="race",
+        draw="cumulative",
         seed=[1, 2, 3, 4],
     )
     arguments = dict(DETAILS, do_sample=True, max_length=8, num_return_sequences=2, eos_token_id=-1)
@@ -317,7 +317,7 @@ def test_log_probabilities_are_reported_until_a_row_ends(cpu_sampler, tiny):
 
 @pytest.mark.parametrize("do_sample", [False, True])
 def test_the_processor_gives_the_tokens_of_generate(cpu_sampler, tiny, do_sample):
-    options = dict(temperature=[0.5, 1, 1, 2], top_k=20, presence_penalty=1.0, draw="race")
+    options = dict(temperature=[0.5, 1, 1, 2], top_k=20, presence_penalty=1.0)
     draw = DrawProcessor(cpu_sampler, prompt_length=3, **options)
     output = tiny.generate(IDS, logits_processor=[draw], do_sample=do_sample, max_length=9)
     options |= dict(seed=draw.seed, do_sample=True, max_length=9)
@@ -367,7 +367,7 @@ def test_greedy_long_form_whisper_equals_its_own(cpu_sampler, whisper):
 
 def test_whisper_keeps_its_text_with_an_assistant(cpu_sampler, whisper):
     features = clips(20)["input_features"][..., :20]
-    arguments = dict(input_features=features, seed=1, temperature=0.8, draw="race")
+    arguments = dict(input_features=features, seed=1, temperature=0.8)
     assisted = generate(cpu_sampler, whisper, assistant_model=copy.deepcopy(whisper), **arguments)
     assert assisted.equal(generate(cpu_sampler, whisper, **arguments))
 

@@ -31,7 +31,7 @@ def no_waits(device):
 def expected_tokens(batch, sampler):
     """[rows, DRAFT + 1]: what plain decoding gives if the logits stay as they are."""
     options = {name: np.float32([each[name] for each in batch.settings]) for name in OFF}
-    options |= dict(top_k=options["top_k"].astype(int), draw="race", filter_order="min_p_first")
+    options |= dict(top_k=options["top_k"].astype(int), filter_order="min_p_first")
     options["seed"] = sampler.sampling_states.seeds.np[batch.slots]
     tokens = batch.histories
     with tokendraw.CpuSampler() as reference:

@@ -4,8 +4,6 @@ client = tokendraw.Client("localhost:50051")
 tokens = client.sample(logits, top_k=50, top_p=0.9, seed=7, offset=step).token_ids
 """
 
-import sys
-
 from tokendraw._core.errors import Error, InvalidArgumentError
 from tokendraw._core.options import Options
 from tokendraw._core.result import Kept, Logprobs, Result, RowError, Sampler
@@ -36,8 +34,3 @@ __all__ = [
     "Stream",
     "Tls",
 ]
-
-# Pickles written by release 0.1.0 name the modules that these classes were in.
-sys.modules["tokendraw._errors"] = sys.modules[Error.__module__]
-sys.modules["tokendraw._result"] = sys.modules[Result.__module__]
-sys.modules["tokendraw._tls"] = sys.modules[Tls.__module__]

@@ -1,169 +1,359 @@
-"""A call's options on the host, in the form that a request to a server holds them."""
+"""Reads a call's options, for every sampler. A decode loop pays for each line at every step."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import functools
+import random
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tokendraw._core import host_values
-from tokendraw._core.drafts import Grid, check_outputs, flatten, read_drafts, read_parents
+from tokendraw._core.arrays import ARRAYS, HOST, NUMPY, Array, Arrays, as_array, dtype_name
 from tokendraw._core.errors import CONVERSION_ERRORS, InvalidArgumentError
-from tokendraw._core.host_values import ID_LISTS, ids_below
-from tokendraw._core.logits import Array, Logits
-from tokendraw._core.parameters import PARAMETERS
+from tokendraw._core.host_values import any_ids, ids_below, is_list, one_or_each
+from tokendraw._core.logits import Logits
+from tokendraw._core.parameters import PARAMETERS, PENALTIES
 from tokendraw._core.settings import Settings
-from tokendraw.v1 import sampler_pb2 as pb
 
-# A request has no dense histories, so each is added to a list.
-_DENSE_HISTORIES = {
-    "output_token_counts": ("output_token_ids", host_values.read_counts),
-    "prompt_mask": ("prompt_token_ids", host_values.read_bitmask),
-}
-# The parameters that a server before revision 1 ignores, and the values for which it may.
-_NEUTRAL_VALUES = {
-    name: (None, parameter.default)
-    for name, parameter in PARAMETERS.items()
-    if pb.Params.DESCRIPTOR.fields_by_name[name].number >= pb.Params.DRAW_FIELD_NUMBER
-} | {"draw": (None, pb.DRAW_UNSPECIFIED, pb.DRAW_CUMULATIVE)}
+_HISTORIES = frozenset(
+    ["prompt_token_ids", "output_token_ids", "prompt_mask", "output_token_counts"]
+)
+# The dtypes that the library reads. Other integers are widened where they lie.
+_IDS = frozenset(["int32", "int64"])
+_INTEGERS = _IDS | {"uint32", "uint64"}
+_NUMBERS = _INTEGERS | {"float16", "bfloat16", "float32", "float64"}
+_MAX_COUNT = 2**29 - 2**10
+_NOTHING_ALLOWED = "an empty list allows no token; pass None to allow all, or leave the row out"
+
+# The operating system's randomness, so that random.seed() and fork() never repeat a seed.
+_fresh_seed = functools.partial(random.SystemRandom().getrandbits, 64)
 
 
 class Batch(Settings):
-    """One call's checked arguments.
+    """The options as `columns`, which have the names and the forms of tokendraw.h.
 
-    A parameter is in `common` or, with an entry per sequence, in `columns`, by its name in the
-    Params message. Without drafts, each output is a sequence. There is always a seed, so that a
-    retry draws the same token.
+    A column is a number, an array, or a `list` with an array of ids or None for each entry. Its
+    type and shape are checked here. Its values are left to the library, which the server runs too.
+    There is always a seed, so that a retry draws the same token, and with it an offset.
+
+    With `in_place`, arrays stay where they lie, as the binding takes them. Otherwise each becomes
+    NumPy's.
     """
 
-    indices: NDArray[np.int32] | None = None
-    mask: Array = None
-    logprob_token_ids: NDArray[np.int32] = np.empty(0, np.int32)
-    target_ids: NDArray[np.int32] | None = None
-    drafts: list[pb.Draft] | None = None
-    grid: Grid | None = None
-    has_lists = False
-    # The least revision of sampler.proto that a server must know.
-    revision = 0
-    _slots: list[int] | None = None
+    # Only if the host can read them.
+    slots: list[int] | None = None
+    # What a parameter has an entry for.
+    _unit = "output"
+    # Which entries of a list were not None, where some were.
+    _given: Mapping[str, Any] = {}
 
-    def __init__(self, logits: Array, options: Any) -> None:
-        if "drafts" in options:
-            logits, self.grid = flatten(logits, options)
-        self.logits = logits = Logits(logits)
-        super().__init__(options, logits.rows, logits.vocab)
+    def __init__(self, logits: Logits, options: Mapping[str, Any], in_place: bool) -> None:
+        Settings.__init__(self, options, logits.rows, logits.vocab)
+        self.logits, self._in_place = logits, in_place
+        self.columns: dict[str, Any] = {}
+        # Without drafts, each output is a sequence.
         self.sequences = self.outputs
-        self.common: dict[str, Any] = {}
-        self.columns: dict[str, list[Any]] = {}
+        # The length of what is given for each sequence or, once it is known, for each slot.
+        self._entries: int | None = self.outputs
+        columns = self.columns
         try:
-            if (drafts := options.get(name := "drafts")) is not None:
-                self._set_drafts(drafts)
-            if (parents := options.get(name := "draft_parents")) is not None:
-                self._set_parents(read_parents(parents, drafts))
-            if (slots := options.get(name := "slots")) is not None:
-                self._set_slots(slots)
-            self._set_seed(options.get(name := "seed"))
+            if not _FIRST.keys().isdisjoint(options):
+                for name, read in _FIRST.items():
+                    if (value := options.get(name)) is not None:
+                        read(self, name, *as_array(value))
             for name, value in options.items():
-                if value is not None and name != "seed":
-                    self._set(name, value)
-            for name, (history, read) in _DENSE_HISTORIES.items():
-                if options.get(name) is not None:
-                    self._extend(history, read(options[name], logits.vocab, self._select))
+                if value is None or name not in _READERS:
+                    continue
+                if type(value) in (int, float, str) and name in PARAMETERS:
+                    columns[name] = PARAMETERS[name].convert(value)
+                else:
+                    arrays, value = as_array(value)
+                    _READERS[name](self, name, arrays, value)
         except CONVERSION_ERRORS as error:
             raise InvalidArgumentError(f"{name}: {error}") from None
+        if "seed" in columns and ("offset" not in columns or self._given):
+            self._check_offsets(options)
+        if not PENALTIES.isdisjoint(columns) and _HISTORIES.isdisjoint(columns):
+            self._check_penalties(options)
+        if "seed" not in columns:
+            columns["seed"] = _fresh_seed()
+        columns.setdefault("offset", 0)
+        if type(columns["seed"]) is int:
+            self.seed: Any = columns["seed"]
 
-    def streams(self) -> list[int]:
-        """Each sequence's stream. Only sequences that share one seed need telling apart."""
-        if "stream" in self.columns:
-            return [stream or 0 for stream in self.columns["stream"]]
-        first = self.common.get("stream", 0)
-        if "seed" in self.columns:
-            return [first] * self.sequences
-        return [(first + sequence) % 2**32 for sequence in range(self.sequences)]
+    def _parameter(self, name: str, arrays: Arrays | None, value: Any) -> None:
+        convert, dtype, default = PARAMETERS[name]
+        if arrays:
+            readable = _NUMBERS if dtype == "float64" else _INTEGERS
+            if dtype_name(value.dtype) not in readable:
+                value = _widened(arrays, value, bools=True)
+            if (shape := value.shape) and shape != (self._entries,):
+                self._check_entries(*_checked(shape, "a number or a flat array", 1))
+            if name == "seed":
+                self.seed = value if self._stays_on_gpu(arrays, value) else value.tolist()
+            self.columns[name] = (
+                arrays.export_to(value, self.logits.device)
+                if self._in_place
+                else arrays.to_numpy(value)
+            )
+        elif is_list(value):
+            self._check_entries(len(value))
+            entries = host_values.each(value, lambda entry: convert(host_values.unwrapped(entry)))
+            if None in entries:
+                self._given = {**self._given, name: np.array([x is not None for x in entries])}
+                fill: Callable[[], int] = _fresh_seed if name == "seed" else lambda: default
+                entries = [fill() if entry is None else entry for entry in entries]
+            if name == "seed":
+                self.seed = entries
+            self.columns[name] = np.array(entries, dtype)
+        else:
+            self.columns[name] = convert(value)
 
-    def _set(self, name: str, value: Any) -> None:
-        vocab = self.logits.vocab
-        if name in PARAMETERS:
-            self._store(name, value := host_values.read_parameter(name, value, self._select))
-            if name in _NEUTRAL_VALUES:
-                values = value if type(value) is list else [value]
-                self.revision |= any(entry not in _NEUTRAL_VALUES[name] for entry in values)
-        elif name in ID_LISTS:
-            self.has_lists = True
-            self._store(name, host_values.read_id_lists(name, value, vocab, self._select))
-        elif name == "logit_bias":
-            self._store(name, host_values.read_biases(value, vocab, self._select))
-        elif name == "logprob_token_ids":
-            self.logprob_token_ids = ids_below(vocab, value)
-        elif name == "indices":
-            self.indices = ids_below(self.logits.rows, value)
-        elif name == "mask":
-            self._set_mask(value)
-        elif name == "target_ids":
-            self.revision, self.target_ids = 1, host_values.any_ids(value)
-            if len(value) != self.outputs:
-                raise ValueError(f"{len(value)} entries for {self.outputs} outputs")
-        elif name == "entropy" and value:
-            self.revision = 1
+    def _id_lists(self, name: str, arrays: Arrays | None, value: Any) -> None:
+        may_be_empty = name != "allowed_token_ids" or not self.sequences
 
-    def _store(self, name: str, value: Any) -> None:
-        if type(value) is list:
-            self.columns[name] = value
-        elif value is not None:
-            self.common[name] = value
+        def convert(values: Any) -> Any:
+            ids = any_ids(values) if name in _HISTORIES else ids_below(self.logits.vocab, values)
+            if not (ids.size or may_be_empty):
+                raise ValueError(_NOTHING_ALLOWED)
+            return ids
 
-    def _select(self, entries: int) -> Iterable[int]:
-        """The entry of a parameter that each sequence uses."""
-        if self._slots is None:
-            if entries != self.sequences:
-                raise ValueError(
-                    f"{entries} entries for {self.sequences} {self._unit()}s; "
-                    f"give one value or one per {self._unit()}"
+        if arrays:
+            self._add_lists(name, arrays, as_ids(arrays, value))
+            if self.columns[name] is None and not may_be_empty:
+                raise ValueError(_NOTHING_ALLOWED)
+        else:
+            self.columns[name] = lists = one_or_each(value, convert)
+            if type(lists) is list:
+                self._check_entries(len(lists))
+
+    def _biases(self, name: str, _: Arrays | None, value: Any) -> None:
+        convert = functools.partial(host_values.biases, self.logits.vocab)
+        if type(value) in (tuple, list) and len(value) == 2 and all(ARRAYS[type(x)] for x in value):
+            (id_arrays, ids), (arrays, values) = map(as_array, value)
+            if not (id_arrays and arrays) or tuple(ids.shape) != tuple(values.shape):
+                raise ValueError("the ids and the values must be numbers in arrays of one shape")
+            if dtype_name(values.dtype) not in _NUMBERS:
+                values = _widened(arrays, values)
+            self._add_lists("logit_bias_ids", id_arrays, as_ids(id_arrays, ids))
+            self._add_lists("logit_bias_values", arrays, values)
+            return
+        if is_list(value):
+            self._check_entries(len(value))
+            pairs = [pair or (None, None) for pair in host_values.each(value, convert)]
+            ids, values = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        else:
+            ids, values = convert(value)
+        self.columns["logit_bias_ids"], self.columns["logit_bias_values"] = ids, values
+
+    def _words(self, name: str, arrays: Arrays | None, value: Any) -> None:
+        dtype = dtype_name(value.dtype) if arrays else type(value).__name__
+        if not arrays or dtype not in ("int32", "uint32"):
+            raise TypeError(
+                f"expected an array of 32-bit words, not {dtype}; "
+                "lists of tokens go in the options that end in _token_ids"
+            )
+        if name == "mask":
+            value = self._by_output(value, 2)
+            shape = tuple(value.shape)
+            if shape[:-1] not in ((), (1,), (self.outputs,)) or shape[-1:] in ((), (0,)):
+                raise ValueError(f"expected [words] or [{self.outputs}, words], not {list(shape)}")
+            self.columns[name] = self._column(arrays, value)
+        else:
+            self._add_lists(name, arrays, value)
+        if name != "output_token_counts":
+            if (words := value.shape[-1]) > 2 * (needed := -(-self.logits.vocab // 32)):
+                raise ValueError(f"{words} words a row, but a bit for each token takes {needed}")
+        elif not self._stays_on_gpu(arrays, value):
+            counts = arrays.to_numpy(value)[..., : self.logits.vocab]
+            used = counts[self.slots] if counts.ndim == 2 and self.slots is not None else counts
+            if used.size and not 0 <= used.min() <= used.max() <= _MAX_COUNT:
+                raise ValueError(f"a count is outside [0, {_MAX_COUNT}]")
+
+    def _target_ids(self, name: str, arrays: Arrays | None, value: Any) -> None:
+        if arrays:
+            ids = self._by_output(as_ids(arrays, value), 1)
+        else:
+            ids = any_ids(self._by_output(host_values.integers(host_values.ordered(value)), 1))
+        if tuple(ids.shape) != (self.outputs,):
+            raise ValueError(f"{list(ids.shape)} entries for {self.outputs} outputs")
+        self.columns[name] = self._column(arrays or NUMPY, ids)
+
+    def _logprob_token_ids(self, name: str, arrays: Arrays | None, value: Any) -> None:
+        ids = as_ids(arrays, value) if arrays else ids_below(self.logits.vocab, value)
+        _checked(ids.shape, "a list of integers", 1)
+        self.columns[name] = self._column(arrays or NUMPY, ids)
+
+    def _indices(self, name: str, arrays: Arrays | None, value: Any) -> None:
+        if self.logits.grid:
+            raise ValueError("these need [rows, vocab] logits")
+        self._add_positions(name, arrays, value, self.logits.rows)
+
+    def _slots(self, name: str, arrays: Arrays | None, value: Any) -> None:
+        self.slots = self._add_positions(name, arrays, value, 2**31 - 1)
+        self._check_entries(len(value))
+        self._entries, self._unit = None, "slot"
+
+    def _drafts(self, name: str, arrays: Arrays | None, value: Any) -> None:
+        grid = self.logits.grid
+        if (self.num_samples or 1) > 1:
+            raise ValueError("with these, num_samples must be 1")
+        if arrays and (value.ndim == 2 or not grid):
+            drafts = as_ids(arrays, value)
+            *rows, width = _checked(drafts.shape, "[sequences, K] or [K]", 1, 2)
+            self._lengths = [width] * (rows[0] if rows else 1)
+        else:
+            lists = one_or_each(value, any_ids)
+            # A flat list is the draft of a single sequence.
+            lists = lists if type(lists) is list else [lists] if self.outputs or len(lists) else []
+            drafts = [any_ids([]) if draft is None else draft for draft in lists]
+            self._lengths, arrays = list(map(len, drafts)), None
+            if grid:
+                drafts, arrays = host_values.padded(drafts, grid[1] - 1), NUMPY
+        self._unit = "sequence"
+        self.sequences = self._entries = len(self._lengths)
+        if grid and tuple(drafts.shape) != (shape := (grid[0], grid[1] - 1)):
+            raise ValueError(f"the logits have rows for {list(shape)}, not {list(drafts.shape)}")
+        if not grid and (needed := self.sequences + sum(self._lengths)) != self.outputs:
+            raise ValueError(f"these need {needed} outputs, not {self.outputs}")
+        if self.outputs > self.sequences:
+            self.columns[name] = self._column(arrays, drafts) if arrays else drafts
+
+    def _draft_parents(self, name: str, arrays: Arrays | None, value: Any) -> None:
+        if self._unit != "sequence":
+            raise ValueError("there are no drafts")
+        grid = self.logits.grid
+        parents = as_ids(arrays, value) if arrays else one_or_each(value, any_ids)
+        if type(parents) is list:
+            self._check_entries(len(parents))
+            for sequence, (own, length) in enumerate(zip(parents, self._lengths, strict=True)):
+                if own is None or not len(own):
+                    parents[sequence] = np.arange(-1, length - 1, dtype=np.int32)
+                elif len(own) != length:
+                    raise ValueError(f"entry {sequence}: {len(own)} parents for {length} tokens")
+            self.columns[name] = host_values.padded(parents, grid[1] - 1) if grid else parents
+        else:
+            self._add_lists(name, arrays or NUMPY, parents)
+            lengths = {grid[1] - 1} if grid else set(self._lengths)
+            if (width := parents.shape[-1]) and lengths - {width}:
+                raise ValueError(f"{width} parents for drafts of {sorted(lengths)} tokens")
+        if "drafts" not in self.columns:
+            del self.columns[name]
+
+    def _add_lists(self, name: str, arrays: Arrays, lists: Array) -> None:
+        """One list that all share, or a matrix with a row for each entry."""
+        shape = lists.shape
+        if len(shape) != 2:
+            _checked(shape, "one or two dimensions", 1)
+        elif shape[0] != self._entries:
+            self._check_entries(shape[0])
+        self.columns[name] = self._column(arrays, lists) if shape[-1] else None
+
+    def _add_positions(
+        self, name: str, arrays: Arrays | None, value: Any, end: int
+    ) -> list[int] | None:
+        """Returns them too, unless only the GPU will read them."""
+        if arrays and self._stays_on_gpu(arrays, value):
+            _checked(value.shape, "a list of integers", 1)
+            self.columns[name] = self._column(arrays, as_ids(arrays, value))
+            return None
+        self.columns[name] = positions = ids_below(end, host_values.ordered(value))
+        return [*positions.tolist()]
+
+    def _column(self, arrays: Arrays, array: Array) -> Any:
+        if self._in_place:
+            return arrays.export_to(arrays.with_dense_rows(array), self.logits.device)
+        return arrays.to_numpy(array)
+
+    def _stays_on_gpu(self, arrays: Arrays, array: Array) -> bool:
+        return self._in_place and self.logits.device != HOST and arrays.device_of(array) >= 0
+
+    def _by_output(self, array: Array, dimensions: int) -> Array:
+        """Joins the first two dimensions of an array that begins as the logits do."""
+        grid = self.logits.grid
+        if not grid or array.ndim != dimensions + 1:
+            return array
+        if tuple(array.shape[:2]) != grid:
+            raise ValueError(f"{list(array.shape)} does not begin with {list(grid)}")
+        return array.reshape(self.outputs, *array.shape[2:])
+
+    def _check_entries(self, entries: int) -> None:
+        if self._entries is None:
+            if self.slots and max(self.slots) >= entries:
+                raise ValueError(f"{entries} entries, but slots holds {max(self.slots)}")
+            self._entries = entries
+        elif entries != self._entries:
+            raise ValueError(f"{entries} entries for {self._entries} {self._unit}s")
+
+    def _check_offsets(self, options: Mapping[str, Any]) -> None:
+        has_offset = self._given.get("offset", "offset" in self.columns)
+        temperature = self.columns.get("temperature", 1)
+        arrays, given = as_array(options.get("temperature"))
+        if arrays:
+            temperature = arrays.to_numpy(given) if arrays.device_of(given) == HOST else 1
+        if self._holds_anywhere((self._given.get("seed", True) > has_offset) & (temperature != 0)):
+            raise InvalidArgumentError(
+                "offset: a seed alone would give every step the same random numbers; "
+                "pass the step as `offset`"
+            )
+
+    def _check_penalties(self, options: Mapping[str, Any]) -> None:
+        for name in sorted(PENALTIES.intersection(self.columns)):
+            arrays, given = as_array(options[name])
+            if arrays and self._stays_on_gpu(arrays, given):
+                continue
+            values = arrays.to_numpy(given) if arrays else self.columns[name]
+            if self._holds_anywhere(values != PARAMETERS[name].default):
+                raise InvalidArgumentError(
+                    f"{name}: without a history it does nothing; pass the tokens so far as "
+                    "output_token_ids or prompt_token_ids, or [] if there are none"
                 )
-            return range(entries)
-        if max(self._slots) >= entries:
-            raise ValueError(f"{entries} entries, but slots holds {max(self._slots)}")
-        return self._slots
 
-    def _set_slots(self, slots: Any) -> None:
-        self._slots = ids_below(2**31, slots).tolist()
-        if len(slots) != self.sequences:
-            raise ValueError(f"{len(slots)} entries for {self.sequences} {self._unit()}s")
+    def _holds_anywhere(self, condition: Any) -> bool:
+        """`condition` is one for all or one for each entry. Unused slots do not count."""
+        if not getattr(condition, "ndim", 0):
+            return bool(condition and self.sequences)
+        return bool((condition if self.slots is None else condition[self.slots]).any())
 
-    def _unit(self) -> str:
-        return "output" if self.drafts is None else "sequence"
 
-    def _set_drafts(self, value: Any) -> None:
-        drafts = read_drafts(value)
-        check_outputs(len(drafts), sum(map(len, drafts)), self.outputs)
-        self.drafts = [pb.Draft(token_ids=draft.tolist()) for draft in drafts]
-        self.sequences, self.revision = len(drafts), 1
+def _checked(shape: Any, expected: str, *dimensions: int) -> Any:
+    if len(shape) not in dimensions:
+        raise ValueError(f"expected {expected}, not the shape {list(shape)}")
+    return shape
 
-    def _set_parents(self, parents: Any) -> None:
-        for sequence, draft in enumerate(self.drafts or ()):
-            if (own := parents[sequence] if type(parents) is list else parents) is not None:
-                draft.parents.extend(own.tolist())
 
-    def _set_seed(self, value: Any) -> None:
-        # What the result reports stays per slot, so that it can be passed again.
-        self.seed = seed = host_values.read_seed(value)
-        if isinstance(seed, list):
-            seed = [seed[entry] for entry in self._select(len(seed))]
-        self._store("seed", seed)
+def as_ids(arrays: Arrays, array: Array) -> Array:
+    return array if dtype_name(array.dtype) in _IDS else _widened(arrays, array)
 
-    def _set_mask(self, mask: Any) -> None:
-        host_values.check_words(mask)
-        self.mask = mask[None] if mask.ndim == 1 else mask
-        shape = self.mask.shape
-        if len(shape) != 2 or shape[0] not in (1, self.outputs) or not shape[1]:
-            raise ValueError(f"expected [words] or [{self.outputs}, words], not {list(mask.shape)}")
 
-    def _extend(self, history: str, additions: list[Any]) -> None:
-        self.has_lists = True
-        lists = self.columns.get(history) or [self.common.pop(history, None)] * self.sequences
-        self.columns[history] = [
-            added if ids is None else np.concatenate([ids, added])
-            for ids, added in zip(lists, additions, strict=True)
-        ]
+def _widened(arrays: Arrays, array: Array, bools: bool = False) -> Array:
+    dtype = dtype_name(array.dtype)
+    # An array made from an empty list holds floats.
+    if not (dtype.startswith(("int", "uint")) or (bools and dtype == "bool") or 0 in array.shape):
+        raise TypeError(f"expected integers, not {dtype}")
+    return arrays.cast(array, "int64")
+
+
+Reader = Callable[[Batch, str, Arrays | None, Any], None]
+# These say how many entries the others have.
+_FIRST: dict[str, Reader] = {
+    "drafts": Batch._drafts,
+    "draft_parents": Batch._draft_parents,
+    "slots": Batch._slots,
+}
+_READERS: dict[str, Reader] = {
+    **dict.fromkeys(PARAMETERS, Batch._parameter),
+    "allowed_token_ids": Batch._id_lists,
+    "banned_token_ids": Batch._id_lists,
+    "prompt_token_ids": Batch._id_lists,
+    "output_token_ids": Batch._id_lists,
+    "logit_bias": Batch._biases,
+    "output_token_counts": Batch._words,
+    "prompt_mask": Batch._words,
+    "mask": Batch._words,
+    "indices": Batch._indices,
+    "target_ids": Batch._target_ids,
+    "logprob_token_ids": Batch._logprob_token_ids,
+}

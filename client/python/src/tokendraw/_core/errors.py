@@ -23,7 +23,7 @@ class InvalidArgumentError(Error, ValueError):
 
 
 # What Python itself raises when it cannot convert a value.
-CONVERSION_ERRORS = (TypeError, ValueError, OverflowError)
+CONVERSION_ERRORS = (TypeError, ValueError, OverflowError, MemoryError)
 
 
 def error_for(code: StatusCode, message: str) -> Error:

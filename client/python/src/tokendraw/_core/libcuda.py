@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
+import weakref
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
+import numpy as np
 from grpc import StatusCode
+from numpy.typing import NDArray
 
 from tokendraw._core.errors import Error
 
@@ -15,6 +19,7 @@ EVENT_DISABLE_TIMING = 2
 EVENT_INTERPROCESS = 4
 HOST_REGISTER_PORTABLE = 1
 IPC_HANDLE_BYTES = 64
+MEM_ATTACH_GLOBAL = 1
 UUID_BYTES = 16
 
 _ARGUMENTS: dict[str, list[Any]] = {
@@ -27,6 +32,7 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "cuCtxPushCurrent_v2": [c_void_p],
     "cuCtxPopCurrent_v2": [POINTER(c_void_p)],
     "cuMemAlloc_v2": [POINTER(c_uint64), c_size_t],
+    "cuMemAllocManaged": [POINTER(c_uint64), c_size_t, c_uint],
     "cuMemFree_v2": [c_uint64],
     "cuMemcpyDtoHAsync_v2": [c_void_p, c_uint64, c_size_t, c_void_p],
     "cuMemcpy2DAsync_v2": [c_void_p, c_void_p],
@@ -89,6 +95,14 @@ class Device:
         handle = ctypes.create_string_buffer(IPC_HANDLE_BYTES)
         self.call(name, handle, resource)
         return handle.raw
+
+    def managed_array(self, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
+        """Memory that both this GPU and the host can use."""
+        address, size = c_uint64(), max(math.prod(shape) * np.dtype(dtype).itemsize, 1)
+        self.call("cuMemAllocManaged", byref(address), size, MEM_ATTACH_GLOBAL)
+        memory = (ctypes.c_char * size).from_address(address.value)
+        weakref.finalize(memory, self.call, "cuMemFree_v2", address).atexit = False
+        return np.ndarray(shape, dtype, memory)
 
 
 @functools.cache

@@ -1,58 +1,21 @@
-"""One view of NumPy arrays and PyTorch tensors. PyTorch is used only if the caller imported it."""
+"""Reads the logits, for every sampler."""
 
 from __future__ import annotations
 
 import functools
-import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tokendraw._core.errors import InvalidArgumentError
+from tokendraw._core.arrays import ARRAYS, NUMPY, Array, Arrays, dtype_name
+from tokendraw._core.errors import CONVERSION_ERRORS, InvalidArgumentError
 from tokendraw.v1 import sampler_pb2 as pb
 
-# An array of NumPy, PyTorch, CuPy or JAX. Naming them would make type checkers need them all.
-Array = Any
+# The sizes [sequences, K + 1] that logits with drafts may have before the vocabulary's.
+Grid = tuple[int, int]
 
 _DTYPES = {"float32": pb.DTYPE_F32, "float16": pb.DTYPE_F16, "bfloat16": pb.DTYPE_BF16}
-
-
-def _has_torch() -> bool:
-    return sys.modules.get("torch") is not None
-
-
-# What torch.compiler.assume_constant_result does. Tracing sys.modules would copy it, which fails
-# when that makes a lazy module import another.
-vars(_has_torch)["_dynamo_marked_constant"] = True
-
-
-def is_tensor(value: object) -> bool:
-    if not _has_torch():
-        return False
-    import torch
-
-    return isinstance(value, torch.Tensor)
-
-
-def is_compiling() -> bool:
-    """Whether torch.compile is tracing the caller."""
-    if not _has_torch():
-        return False
-    import torch
-
-    compiler = getattr(torch, "compiler", None)
-    return hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling()  # type: ignore[union-attr]
-
-
-def on_host(value: Any) -> NDArray[Any]:
-    return np.asarray(value.detach().cpu().numpy() if is_tensor(value) else value)
-
-
-# Cached, because spelling out a NumPy dtype's name takes microseconds.
-@functools.cache
-def dtype_name(dtype: Any) -> str:
-    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 
 
 @functools.cache
@@ -68,54 +31,60 @@ def wire_dtype(dtype: Any) -> pb.Dtype:
     return _DTYPES[name]
 
 
-def as_matrix(logits: Array) -> tuple[Array, int, int]:
-    """The logits as [rows, vocab], and those two sizes."""
-    shape = logits.shape
-    if len(shape) == 2 and shape[0] and shape[1]:
-        return logits, shape[0], shape[1]
+def plain_logits(logits: Array) -> tuple[Arrays, Array, pb.Dtype]:
+    if (arrays := ARRAYS[type(logits)]) is None:
+        raise InvalidArgumentError(
+            f"logits must be an array of NumPy, PyTorch, CuPy or JAX, not {type(logits).__name__}; "
+            "numbers can be passed as numpy.array(values, numpy.float32)"
+        )
+    try:
+        if arrays is NUMPY and isinstance(logits, np.ma.MaskedArray):
+            logits = logits.filled(-np.inf)
+        logits = arrays.plain(logits)
+    except CONVERSION_ERRORS as error:
+        raise InvalidArgumentError(f"logits: {error}") from None
+    return arrays, logits, wire_dtype(logits.dtype)
+
+
+def matrix_sizes(shape: Any, has_drafts: bool) -> tuple[int, int, Grid | None]:
+    """The rows, the vocabulary and the grid."""
+    if len(shape) == 2 and shape[1]:
+        return shape[0], shape[1], None
     if len(shape) == 1 and shape[0]:
-        return logits[None], 1, shape[0]
+        return 1, shape[0], None
+    if len(shape) == 3 and has_drafts and shape[1] and shape[2]:
+        return shape[0] * shape[1], shape[2], (shape[0], shape[1])
     hint = "; the last position is logits[:, -1]" if len(shape) == 3 else ""
     raise InvalidArgumentError(
-        f"logits must be [vocab] or [rows, vocab] and not empty, not {list(shape)}{hint}"
+        f"logits must be [vocab] or [rows, vocab] with vocab above 0, not {list(shape)}{hint}"
     )
 
 
 class Logits:
-    """The caller's logits as a checked matrix. Nothing is copied."""
+    """The caller's logits as a checked matrix, where they lie."""
 
-    __slots__ = ("device", "dtype", "item_bytes", "matrix", "on_gpu", "row_bytes", "rows", "vocab")
-
-    def __init__(self, logits: Array) -> None:
-        # None for NumPy.
-        self.device: Any = None
-        self.on_gpu = False
-        if is_tensor(logits):
-            self.device, self.on_gpu = logits.device, logits.is_cuda
-            if logits.requires_grad:
-                logits = logits.detach()
-        elif not isinstance(logits, np.ndarray):
-            raise InvalidArgumentError(
-                f"logits must be a NumPy array or a PyTorch tensor, not {type(logits).__name__}; "
-                "numbers can be passed as numpy.array(values, numpy.float32)"
-            )
-        elif isinstance(logits, np.ma.MaskedArray):
-            logits = logits.filled(-np.inf)
-        self.dtype = wire_dtype(logits.dtype)
-        self.matrix, self.rows, self.vocab = as_matrix(logits)
+    def __init__(self, logits: Array, has_drafts: bool = False) -> None:
+        self.arrays, logits, self.dtype = plain_logits(logits)
+        self.device = self.arrays.device_of(logits)
+        shape = logits.shape
+        self.rows, self.vocab, self.grid = matrix_sizes(shape, has_drafts)
+        self.matrix = logits if len(shape) == 2 else logits.reshape(self.rows, self.vocab)
         self.item_bytes = 4 if self.dtype == pb.DTYPE_F32 else 2
-        self.row_bytes: int = self.vocab * self.item_bytes
+        self.row_bytes = self.vocab * self.item_bytes
+
+    @property
+    def is_cuda_tensor(self) -> bool:
+        return self.device >= 0 and hasattr(self.matrix, "data_ptr")
 
     def layout(self) -> tuple[int, int] | None:
         """The address and the row stride in elements, if those two describe the matrix."""
         matrix = self.matrix
-        if self.device is not None:
+        if hasattr(matrix, "data_ptr"):
             address = matrix.data_ptr()
             row_stride, column_stride = matrix.stride()
-        elif matrix.flags.aligned and matrix.dtype.isnative:
-            address = matrix.ctypes.data
-            row_stride = matrix.strides[0] // self.item_bytes
-            column_stride = matrix.strides[1] // self.item_bytes
+        elif self.arrays is NUMPY and matrix.flags.aligned and matrix.dtype.isnative:
+            address, item = matrix.ctypes.data, matrix.itemsize
+            row_stride, column_stride = matrix.strides[0] // item, matrix.strides[1] // item
         else:
             return None
         if self.rows == 1:
@@ -124,12 +93,12 @@ class Logits:
 
     def bits(self) -> NDArray[Any]:
         """The matrix in host memory as integers, since NumPy has no bfloat16."""
-        matrix = self.matrix
-        if self.device is None:
-            return np.asarray(matrix).view(f"{matrix.dtype.byteorder}i{self.item_bytes}")
-        torch = sys.modules["torch"]
+        matrix, torch = self.matrix, self.arrays.module
+        if not hasattr(matrix, "data_ptr"):
+            host = np.asarray(matrix.get() if hasattr(matrix, "get") else matrix)
+            return host.view(f"{host.dtype.byteorder}i{host.itemsize}")
         matrix = matrix.view(torch.int32 if self.item_bytes == 4 else torch.int16)
-        if self.on_gpu:
+        if self.device >= 0:
             # PyTorch keeps pinned memory for reuse, and the GPU writes to it directly.
             pinned = torch.empty(matrix.shape, dtype=matrix.dtype, device="cpu", pin_memory=True)
             matrix = pinned.copy_(matrix)
@@ -138,8 +107,4 @@ class Logits:
 
     def alike(self, values: NDArray[Any]) -> Array:
         """`values` as the kind of array that the logits are, on their device."""
-        if self.device is None:
-            return values
-        tensor = sys.modules["torch"].from_numpy(values)
-        # CUDA has read pageable memory by the time it returns, so there is nothing to wait for.
-        return tensor if self.matrix.is_cpu else tensor.to(self.device, non_blocking=self.on_gpu)
+        return self.arrays.from_numpy(values, self.matrix)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, TypedDict
 
-from tokendraw._core.logits import Array
+from tokendraw._core.arrays import Array
 
 Draw = Literal["cumulative", "race"]
 FilterOrder = Literal["top_k_first", "joint", "min_p_first", "temperature_last"]
@@ -13,7 +13,7 @@ LogprobKind = Literal["raw", "adjusted", "tempered", "drawn"]
 Floats = float | Sequence[float | None] | Array
 Ints = int | Sequence[int | None] | Array
 Ids = Collection[int] | Sequence[Collection[int] | None] | Array
-Biases = Mapping[int, float]
+Biases = Mapping[int, float] | Mapping[str, float]
 
 
 class Options(TypedDict, total=False):
@@ -59,6 +59,7 @@ class Options(TypedDict, total=False):
     probabilities: bool
     kept: bool
     max_kept: int | None
+    kept_mask: bool
     logprobs: LogprobKind | None
     top_logprobs: int | None
     logprob_token_ids: Collection[int] | Array

@@ -1,15 +1,13 @@
-"""The numeric parameters. Options names them, and the proto says what type each one has."""
+"""The numbers in the proto's Params, with their types and defaults. Samplers check their ranges."""
 
 from __future__ import annotations
 
 import operator
-import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from google.protobuf.descriptor import FieldDescriptor
+import numpy as np
 
-from tokendraw._core.options import Options
 from tokendraw.v1 import sampler_pb2 as pb
 
 
@@ -17,32 +15,34 @@ class Parameter(NamedTuple):
     convert: Callable[[Any], Any]
     # The NumPy dtype that holds every converted value.
     dtype: str
-    default: int = 0
+    default: int
 
 
 def real(value: Any) -> float:
-    if isinstance(value, (str, bytes)):
+    if type(value) is float:
+        return value
+    if isinstance(value, (str, bytes, complex)):
         raise TypeError(f"{value!r} is not a number")
     return float(value)
 
 
 def integer(low: int, end: int) -> Callable[[Any], int]:
     def convert(value: Any) -> int:
-        if not low <= (number := operator.index(value)) < end:
+        # JSON does not tell 40.0 from 40. From 2^53 on, a float may have lost digits.
+        is_whole = type(value) is float and value.is_integer() and abs(value) < 2**53
+        if not low <= (number := int(value) if is_whole else operator.index(value)) < end:
             raise ValueError(f"{number} is outside [{low}, {end - 1}]")
         return number
 
     return convert
 
 
-def choice(enum: Any, *, by_number: bool = False) -> Callable[[Any], int]:
-    """Takes the names of a proto enum's values, in lower case and without their common prefix."""
-    prefix = os.path.commonprefix(list(enum.values_by_name)).rpartition("_")[0] + "_"
-    numbers = {value.name.removeprefix(prefix).lower(): value.number for value in enum.values}
-    numbers.pop("unspecified", None)
+def choice(enum: Any, prefix: str, *, by_number: bool = False) -> Callable[[Any], int]:
+    """Takes the names of a proto enum's values, in lower case and without their prefix."""
+    numbers = {name.removeprefix(prefix).lower(): number for name, number in enum.items() if number}
 
     def convert(value: Any) -> int:
-        if by_number and type(value) is int and value in enum.values_by_number:
+        if by_number and type(value) is int and (value == 0 or value in numbers.values()):
             return value
         if value not in numbers:
             raise ValueError(f"{value!r} is not one of {', '.join(map(repr, numbers))}")
@@ -51,26 +51,38 @@ def choice(enum: Any, *, by_number: bool = False) -> Callable[[Any], int]:
     return convert
 
 
-_INTEGERS = {
-    FieldDescriptor.CPPTYPE_INT32: Parameter(integer(-(2**31), 2**31), "int32"),
-    FieldDescriptor.CPPTYPE_INT64: Parameter(integer(-(2**63), 2**63), "int64"),
-    FieldDescriptor.CPPTYPE_UINT32: Parameter(integer(0, 2**32), "uint32"),
-    FieldDescriptor.CPPTYPE_UINT64: Parameter(integer(0, 2**64), "uint64"),
-}
+def _real(default: int) -> Parameter:
+    return Parameter(real, "float64", default)
 
 
-def _parameter(field: Any) -> Parameter:
-    if field.enum_type is not None:
-        return Parameter(choice(field.enum_type, by_number=True), "int32")
-    if field.cpp_type in _INTEGERS:
-        return _INTEGERS[field.cpp_type]
-    # The proto marks a real field `optional` when its default is 1 instead of 0.
-    return Parameter(real, "float64", default=int(field.containing_oneof is not None))
+def _integer(dtype: str, default: int) -> Parameter:
+    limits = np.iinfo(dtype)
+    return Parameter(integer(limits.min, limits.max + 1), dtype, default)
+
+
+def _choice(enum: Any, prefix: str, default: int) -> Parameter:
+    return Parameter(choice(enum, prefix, by_number=True), "int32", default)
 
 
 PARAMETERS = {
-    field.name: _parameter(field)
-    for field in pb.Params.DESCRIPTOR.fields
-    if field.name in Options.__annotations__
-    and isinstance(getattr(pb.Params(), field.name), int | float)
+    "temperature": _real(1),
+    "top_k": _integer("int64", 0),
+    "top_p": _real(1),
+    "min_p": _real(0),
+    "filter_order": _choice(pb.FilterOrder, "FILTER_ORDER_", pb.FILTER_ORDER_TOP_K_FIRST),
+    "seed": _integer("uint64", 0),  # a missing one is made afresh instead
+    "offset": _integer("uint64", 0),
+    "stream": _integer("uint32", 0),
+    "repetition_penalty": _real(1),
+    "frequency_penalty": _real(0),
+    "presence_penalty": _real(0),
+    "draw": _choice(pb.Draw, "DRAW_", pb.DRAW_RACE),
+    "top_n_sigma": _real(0),
+    "typical_p": _real(1),
+    "epsilon_cutoff": _real(0),
+    "eta_cutoff": _real(0),
+    "xtc_threshold": _real(0),
+    "xtc_probability": _real(0),
+    "min_keep": _integer("uint32", 0),
 }
+PENALTIES = frozenset(["repetition_penalty", "frequency_penalty", "presence_penalty"])

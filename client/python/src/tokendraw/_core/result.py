@@ -10,10 +10,10 @@ import numpy as np
 from grpc import StatusCode
 from numpy.typing import NDArray
 
+from tokendraw._core.arrays import Array
 from tokendraw._core.errors import Error
-from tokendraw._core.host_values import read_seed
-from tokendraw._core.logits import Array, is_compiling
 from tokendraw._core.options import Options
+from tokendraw._core.pytorch import is_compiling
 from tokendraw.v1 import sampler_pb2 as pb
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Kept:
     cutoff: float
     """The least kept value, after the controls."""
     token_ids: NDArray[np.int64]
-    """Ascending."""
+    """Ascending. `max_kept` leaves the likeliest."""
     probs: NDArray[np.float32]
     """Renormalised over the whole kept set."""
 
@@ -65,13 +65,10 @@ class Logprobs:
     """[outputs], in nats, if asked for."""
 
 
-_LOGPROB_FIELDS = tuple(Logprobs.__annotations__)
-
-
 class Result:
     """The tokens, and whatever else was asked for."""
 
-    __slots__ = ("_reasons", "_seed", "kept", "logprobs", "token_ids")
+    __slots__ = ("_reasons", "_seed", "kept", "kept_mask", "logprobs", "token_ids")
 
     def __init__(
         self, token_ids: Array, seed: int | list[int] | Array, reasons: Mapping[int, int] | Array
@@ -80,31 +77,31 @@ class Result:
         """int64 [outputs] or [outputs, num_samples], an array like the logits on their device."""
         self.kept: list[Kept] = []
         """One per output, if asked for."""
+        self.kept_mask: Array = None
+        """int32 [outputs, words] in the form of `mask`, like `token_ids`, if asked for."""
         self.logprobs: Logprobs | None = None
         self._seed = seed
         self._reasons = reasons
 
     @property
     def seed(self) -> int | list[int]:
-        """Passing this as `seed` repeats the call's draws. An array of seeds is read only now."""
-        if hasattr(self._seed, "dtype") and not is_compiling():
-            return read_seed(self._seed)
-        return self._seed
-
-    @seed.setter
-    def seed(self, seed: int | list[int]) -> None:
-        self._seed = seed
+        """With the call's offset, or 0, this repeats its draws. A GPU's array is read only now."""
+        seed: Any = self._seed
+        if is_compiling():
+            return self._seed
+        seed = seed.tolist() if hasattr(seed, "tolist") else seed
+        return [entry % 2**64 for entry in seed] if isinstance(seed, list) else int(seed % 2**64)
 
     @property
     def errors(self) -> dict[int, str]:
         """Why outputs failed, by index; their tokens are -1. In process, waits for the GPU."""
-        return {row: _reason_name(reason) for row, reason in sorted(self._read_reasons().items())}
+        return {row: _reason_name(reason) for row, reason in sorted(self._failures().items())}
 
-    def _read_reasons(self) -> dict[int, int]:
-        if not isinstance(self._reasons, dict):
-            reasons: Any = self._reasons
-            self._reasons = {row: reason for row, reason in enumerate(reasons.tolist()) if reason}
-        return self._reasons
+    def _failures(self) -> dict[int, int]:
+        reasons: Any = self._reasons
+        if isinstance(reasons, dict):
+            return reasons
+        return {row: reason for row, reason in enumerate(reasons.tolist()) if reason}
 
     def __repr__(self) -> str:
         return f"Result(token_ids={self.token_ids!r}, seed={self.seed})"
@@ -132,26 +129,6 @@ class Sampler(Protocol):
     """What Client, Stream, CudaSampler and CpuSampler have in common."""
 
     def sample(self, logits: Array, **options: Unpack[Options]) -> Result: ...
-
-
-def fold(result: Result, grid: tuple[int, int]) -> None:
-    """Gives every array [sequences, K + 1] in place of [outputs]."""
-
-    def folded(array: Array) -> Array:
-        return None if array is None else array.reshape(*grid, *array.shape[1:])
-
-    result.token_ids = folded(result.token_ids)
-    if (flat := result.logprobs) is not None:
-        result.logprobs = Logprobs(*[folded(getattr(flat, name)) for name in _LOGPROB_FIELDS])
-
-
-def join_errors(results: list[Result]) -> dict[int, int]:
-    """The reasons of calls whose outputs follow one another."""
-    reasons, first = {}, 0
-    for result in results:
-        reasons.update({first + row: reason for row, reason in result._read_reasons().items()})
-        first += len(result.token_ids)
-    return reasons
 
 
 def _reason_name(number: int) -> str:

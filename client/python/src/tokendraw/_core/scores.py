@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from tokendraw._core import host_values
+from tokendraw._core.arrays import Array, as_array
+from tokendraw._core.batch import as_ids
 from tokendraw._core.errors import CONVERSION_ERRORS, InvalidArgumentError
-from tokendraw._core.logits import Array, is_tensor
-from tokendraw._core.result import Result, RowError, join_errors
+from tokendraw._core.logits import plain_logits
+from tokendraw._core.result import Result, RowError
 
 # Strided logits, such as logits[:, :-1], are read in place if each call then gets this many.
 _WORTH_A_CALL = 1 << 20
@@ -25,32 +25,39 @@ class Scores(NamedTuple):
     ranks: Array
     """1 plus the number of strictly greater logits, or 0 for an id outside the vocabulary."""
     entropy: Array
-    """In nats."""
+    """In nats. 0 for a row that has none, if its id is outside the vocabulary."""
 
 
 class Scoring:
     """One call of score()."""
 
     def __init__(self, logits: Array, token_ids: Any) -> None:
-        if not getattr(logits, "ndim", 0) or 0 in logits.shape:
-            raise InvalidArgumentError("logits must be an array of [..., vocab], and not empty")
+        own, logits, _ = plain_logits(logits)
+        self.logits, self._library = logits, own.module
+        if not logits.ndim or not logits.shape[-1]:
+            raise InvalidArgumentError("logits must be [..., vocab], with vocab above 0")
+        self._shape = tuple(logits.shape[:-1])
         try:
-            ids = token_ids if hasattr(token_ids, "device") else np.asarray(token_ids)
+            arrays, ids = as_array(token_ids)
+            if type(arrays) is type(own) and own.device_of(ids) == own.device_of(logits):
+                ids = as_ids(own, ids)
+            else:
+                ids = host_values.integers(host_values.ordered(ids))
+                ids = own.from_numpy(host_values.any_ids(ids.ravel()).reshape(ids.shape), logits)
+            if tuple(ids.shape) != self._shape:
+                raise ValueError(
+                    f"expected {list(self._shape)}, an id for each row of the logits, "
+                    f"not {list(ids.shape)}"
+                )
         except CONVERSION_ERRORS as error:
             raise InvalidArgumentError(f"token_ids: {error}") from None
-        self._logits, self._shape = logits, tuple(logits.shape[:-1])
-        if tuple(ids.shape) != self._shape:
-            raise InvalidArgumentError(
-                f"token_ids: expected {list(self._shape)}, an id for each row of the logits, "
-                f"not {list(ids.shape)}"
-            )
-        self._ids = ids.reshape(-1)
+        self._ids = ids.reshape(math.prod(self._shape))
 
     def calls(self, most_rows: int) -> Iterator[tuple[Array, Any]]:
         """The logits and the options of each call of sample()."""
         done = 0
-        for matrix in _matrices(self._logits):
-            for start in range(0, matrix.shape[0], most_rows):
+        for matrix in _matrices(self.logits):
+            for start in range(0, max(matrix.shape[0], 1), most_rows):
                 rows = matrix[start : start + most_rows]
                 ids = self._ids[done : done + rows.shape[0]]
                 done += rows.shape[0]
@@ -58,33 +65,35 @@ class Scoring:
                 yield rows, dict(temperature=0, seed=0, target_ids=ids, entropy=True, check=False)
 
     def scores(self, results: list[Result], check: bool) -> Scores:
-        if check and (errors := join_errors(results)):
-            tokens = _joined([result.token_ids for result in results])
-            raise RowError(Result(tokens.reshape(self._shape), 0, errors))
+        library = self._library
+
+        def joined(arrays: list[Array]) -> Array:
+            return arrays[0] if len(arrays) == 1 else library.concatenate(arrays)
+
+        # Padding may hold anything, so a row whose id is outside the vocabulary cannot fail.
+        is_ignored = (self._ids < 0) | (self._ids >= self.logits.shape[-1])
+        tokens = joined([result.token_ids for result in results])
+        if check and any(result.errors for result in results):
+            errors, first, ignored = {}, 0, is_ignored.tolist()
+            for result in results:
+                errors.update({first + row: why for row, why in result._failures().items()})
+                first += len(result.token_ids)
+            if errors := {row: why for row, why in errors.items() if not ignored[row]}:
+                raise RowError(Result(tokens.reshape(self._shape), 0, errors))
         parts: list[Any] = [result.logprobs for result in results]
-        return Scores(
-            _joined([part.target for part in parts]).reshape(self._shape),
-            _joined([part.target_rank for part in parts]).reshape(self._shape),
-            _joined([part.entropy for part in parts]).reshape(self._shape),
-        )
+        logprobs = library.where(is_ignored, 0, joined([part.target for part in parts]))
+        ranks = joined([part.target_rank for part in parts])
+        entropy = library.where(is_ignored & (tokens < 0), 0, joined([x.entropy for x in parts]))
+        return Scores(*(array.reshape(self._shape) for array in (logprobs, ranks, entropy)))
 
 
 def _matrices(logits: Array) -> list[Array]:
-    if logits.ndim > 2 and _is_strided(logits) and math.prod(logits.shape[1:]) >= _WORTH_A_CALL:
+    if logits.ndim > 2 and math.prod(logits.shape[1:]) >= _WORTH_A_CALL and _is_strided(logits):
         return [matrix for block in logits for matrix in _matrices(block)]
-    return [logits.reshape(-1, logits.shape[-1])]
+    return [logits.reshape(math.prod(logits.shape[:-1]), logits.shape[-1])]
 
 
 def _is_strided(array: Array) -> bool:
-    if is_tensor(array):
+    if hasattr(array, "is_contiguous"):
         return not array.is_contiguous()
     return hasattr(array, "flags") and not array.flags.c_contiguous
-
-
-def _joined(arrays: list[Array]) -> Array:
-    if len(arrays) == 1:
-        return arrays[0]
-    if is_tensor(arrays[0]):
-        return sys.modules["torch"].cat(arrays)
-    # JAX names its own functions, and NumPy hands CuPy's arrays over to CuPy.
-    return getattr(arrays[0], "__array_namespace__", lambda: np)().concatenate(arrays)

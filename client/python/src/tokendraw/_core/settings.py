@@ -11,15 +11,23 @@ from tokendraw._core.options import Options
 from tokendraw._core.parameters import choice, integer
 from tokendraw.v1 import sampler_pb2 as pb
 
+
+def _flag(value: Any) -> bool:
+    if isinstance(value, (str, list, tuple)):
+        raise TypeError(f"expected True or False, not {value!r}")
+    return bool(value)
+
+
 SETTINGS: dict[str, Callable[[Any], Any]] = {
-    "num_samples": integer(1, 2**31),
-    "probabilities": bool,
-    "kept": bool,
+    "num_samples": integer(1, 2**14 + 1),
+    "probabilities": _flag,
+    "kept": _flag,
     "max_kept": integer(0, 2**32),
-    "logprobs": choice(pb.LogprobKind.DESCRIPTOR),
+    "kept_mask": _flag,
+    "logprobs": choice(pb.LogprobKind, "LOGPROB_KIND_"),
     "top_logprobs": integer(0, 2**32),
-    "entropy": bool,
-    "check": bool,
+    "entropy": _flag,
+    "check": _flag,
 }
 _OTHER_OPTIONS = frozenset(Options.__annotations__).difference(
     SETTINGS, ["indices", "logprob_token_ids", "target_ids"]
@@ -33,6 +41,7 @@ class Settings:
     probabilities = False
     kept = False
     max_kept: int | None = None
+    kept_mask = False
     logprobs = 0
     top_logprobs = 0
     entropy = False
@@ -68,8 +77,6 @@ class Settings:
             raise TypeError("no such option" + "".join(f"; try {other}" for other in close))
         elif value is not None:
             self.outputs = _length(value)
-            if not self.outputs:
-                raise ValueError("an empty list selects no row; pass None to sample every row")
 
 
 def _length(values: Any) -> int:

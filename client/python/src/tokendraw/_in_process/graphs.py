@@ -6,9 +6,9 @@ from typing import Any
 
 from grpc import StatusCode
 
+from tokendraw._core.arrays import ARRAYS, Arrays
 from tokendraw._core.errors import Error
 from tokendraw._core.settings import Settings
-from tokendraw._in_process.arrays import ARRAYS, Arrays
 
 
 def check_capture(options: dict[str, Any], settings: Settings, arrays: Arrays, device: int) -> None:
@@ -18,8 +18,8 @@ def check_capture(options: dict[str, Any], settings: Settings, arrays: Arrays, d
 
 
 def _obstacle(options: dict[str, Any], settings: Settings, device: int) -> str | None:
-    offset = options.get("offset")
-    if offset is not None or not _is_greedy(options.get("temperature")):
+    offset, temperature = options.get("offset"), options.get("temperature")
+    if offset is not None or type(temperature) not in (int, float) or temperature != 0:
         arrays = ARRAYS[type(offset)]
         if arrays is None or arrays.device_of(offset) != device:
             return (
@@ -31,7 +31,3 @@ def _obstacle(options: dict[str, Any], settings: Settings, device: int) -> str |
     if settings.check or settings.kept:
         return "a CUDA graph cannot wait for the GPU: pass check=False, and do not ask for kept"
     return None
-
-
-def _is_greedy(temperature: Any) -> bool:
-    return type(temperature) in (int, float) and temperature == 0

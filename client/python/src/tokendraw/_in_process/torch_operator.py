@@ -1,4 +1,4 @@
-"""The operator that stands for sample() under torch.compile. Importing this module registers it.
+"""The operators for sample() and score() under torch.compile, which importing this registers.
 
 The compiler traces only trace_sample(), which takes the options apart into what an operator can
 take. At run time the operator puts them together again and makes an ordinary call.
@@ -12,27 +12,34 @@ from typing import Any
 import numpy as np
 import torch
 
-from tokendraw._core.drafts import grid_of
+from tokendraw._core.arrays import Array
 from tokendraw._core.errors import Error, InvalidArgumentError
-from tokendraw._core.logits import Array, as_matrix
-from tokendraw._core.result import Result, fold
+from tokendraw._core.logits import Grid, matrix_sizes
+from tokendraw._core.outputs import Layout, output_layout, result_of
+from tokendraw._core.result import Result
+from tokendraw._core.scores import Scores
 from tokendraw._core.settings import Settings
-from tokendraw._in_process.outputs import Layout, output_layout, result_of
-from tokendraw._in_process.samplers import SAMPLERS, InProcessSampler
+from tokendraw._in_process.registry import SAMPLERS
 
 _CONSTANTS = {"None": None, "True": True, "False": False}
 # An operator's integers are signed, so each travels as two halves to leave room for a 64-bit seed.
 _HALF = 2**32
 
 
-def trace_sample(sampler: InProcessSampler, logits: Array, options: Any) -> Result:
-    if not isinstance(logits, torch.Tensor) or "kept_counts" in _layout(logits, options):
-        result: Result = _run_outside_the_graph(sampler, logits, options)
+def trace_sample(sampler: Any, logits: Array, options: Any) -> Result:
+    layout, grid = _layout(logits, options) if isinstance(logits, torch.Tensor) else (None, None)
+    if layout is None or "kept_counts" in layout:
+        result: Result = _outside_the_graph(lambda: sampler.sample(logits, **options))
         return result
     seed = options.get("seed")
     if seed is None:
         # Drawn by the graph, so that every run has its own and can report it.
         seed = options["seed"] = torch.randint(2**62, (), device=logits.device)
+        # Only a seed of the caller's needs an offset of the caller's.
+        if isinstance(offset := options.get("offset"), (list, tuple)):
+            options["offset"] = [0 if entry is None else entry for entry in offset]
+        elif offset is None:
+            options["offset"] = 0
     elif isinstance(seed, (list, tuple)) and any(entry is None for entry in seed):
         raise InvalidArgumentError("seed: under torch.compile, give every output a seed, or none")
     parts = _Parts()
@@ -45,26 +52,24 @@ def trace_sample(sampler: InProcessSampler, logits: Array, options: Any) -> Resu
         parts.halves,
         parts.reals,
     )
-    result = result_of(dict(zip(_layout(logits, options), outputs, strict=True)), seed)
-    if grid := grid_of(logits, options):
-        fold(result, grid)
-    return result
+    return result_of(dict(zip(layout, outputs, strict=True)), seed, grid)
 
 
-def _sample_kept_or_numpy(sampler: InProcessSampler, logits: Array, options: Any) -> Result:
-    return sampler._run(logits, options)[0]
+def trace_score(sampler: Any, logits: Array, token_ids: Any, check: bool) -> Scores:
+    if not isinstance(logits, torch.Tensor):
+        scores: Scores = _outside_the_graph(lambda: sampler.score(logits, token_ids, check=check))
+        return scores
+    ids = torch.as_tensor(token_ids)
+    return Scores(*torch.ops.tokendraw.score(sampler._number, logits.detach(), ids, bool(check)))
 
 
-# Neither gives tensors of a known shape, so such a call breaks the graph.
-_run_outside_the_graph: Any = torch.compiler.disable(_sample_kept_or_numpy)  # type: ignore[no-untyped-call]
+# For `kept` and for NumPy's logits, neither of which gives tensors of a known shape.
+_outside_the_graph: Any = torch.compiler.disable(lambda call: call())  # type: ignore[no-untyped-call]
 
 
-def _layout(logits: torch.Tensor, options: Mapping[str, Any]) -> Layout:
-    if grid := grid_of(logits, options):
-        rows, vocab = grid[0] * grid[1], logits.shape[2]
-    else:
-        _, rows, vocab = as_matrix(logits)
-    return output_layout(Settings(options, rows, vocab), vocab)
+def _layout(logits: torch.Tensor, options: Mapping[str, Any]) -> tuple[Layout, Grid | None]:
+    rows, vocab, grid = matrix_sizes(logits.shape, options.get("drafts") is not None)
+    return output_layout(Settings(options, rows, vocab), vocab), grid
 
 
 class _Parts:
@@ -120,15 +125,28 @@ def _take(words: Iterator[str], leaves: Mapping[str, Iterator[Any]]) -> Any:
     return _CONSTANTS[detail] if kind == "constant" else detail
 
 
-def _sample(number: int, logits: torch.Tensor, *parts: Any) -> list[torch.Tensor]:
+def _sampler(number: int) -> Any:
     if (sampler := SAMPLERS.get(number)) is None:
         raise Error("the sampler that this code was compiled with no longer exists")
-    return list(sampler._run(logits, _assemble(*parts))[1].values())
+    return sampler
+
+
+def _sample(number: int, logits: torch.Tensor, *parts: Any) -> list[torch.Tensor]:
+    return list(_sampler(number)._run(logits, _assemble(*parts))[1].values())
 
 
 def _describe_outputs(_number: int, logits: torch.Tensor, *parts: Any) -> list[torch.Tensor]:
-    layout = _layout(logits, _assemble(*parts)).values()
+    layout = _layout(logits, _assemble(*parts))[0].values()
     return [logits.new_empty(shape, dtype=getattr(torch, dtype)) for shape, dtype in layout]
+
+
+def _score(number: int, logits: torch.Tensor, ids: torch.Tensor, check: bool) -> list[torch.Tensor]:
+    return list(_sampler(number).score(logits, ids, check=check))
+
+
+def _describe_scores(_number: int, logits: torch.Tensor, *_: Any) -> list[torch.Tensor]:
+    dtypes = torch.float32, torch.int64, torch.float32
+    return [logits.new_empty(logits.shape[:-1], dtype=dtype) for dtype in dtypes]
 
 
 torch.library.define(
@@ -138,3 +156,8 @@ torch.library.define(
 )
 torch.library.impl("tokendraw::sample", "default", _sample)
 torch.library.register_fake("tokendraw::sample", _describe_outputs)
+torch.library.define(
+    "tokendraw::score", "(SymInt sampler, Tensor logits, Tensor ids, bool check) -> Tensor[]"
+)
+torch.library.impl("tokendraw::score", "default", _score)
+torch.library.register_fake("tokendraw::score", _describe_scores)

@@ -11,9 +11,8 @@ import grpc
 import grpc.aio
 from grpc import StatusCode
 
-from tokendraw._core.batch import Batch
+from tokendraw._core.arrays import Array
 from tokendraw._core.errors import Error
-from tokendraw._core.logits import Array
 from tokendraw._core.options import Options
 from tokendraw._core.result import Result
 from tokendraw._core.scores import Scores, Scoring
@@ -24,10 +23,10 @@ from tokendraw._remote.decode import result_of
 from tokendraw._remote.duplex import AsyncDuplex, response_of
 from tokendraw._remote.encode import Part
 from tokendraw._remote.endpoint import Endpoint, rows_to_score, size_header
+from tokendraw._remote.fields import Fields
 from tokendraw._remote.retry import AttemptError, LocalError, NoRoomError, Retry
 from tokendraw._remote.shared.buffers import Buffer
 from tokendraw._remote.shared.local_step import LocalStep
-from tokendraw._remote.tls import Tls
 from tokendraw.v1 import sampler_pb2 as pb
 
 if TYPE_CHECKING:
@@ -37,47 +36,17 @@ T = TypeVar("T")
 Send = Callable[[Call], Awaitable[pb.SampleResponse]]
 
 
-class AsyncClient:
+class AsyncClient(Endpoint):
     """Client for asyncio, with the same arguments. It belongs to the loop that first uses it."""
-
-    def __init__(
-        self,
-        address: str = "localhost:50051",
-        *,
-        timeout: float = 30.0,
-        connect_timeout: float = 10.0,
-        connections: int | None = None,
-        tls: Tls | None = None,
-        shared_socket: str | os.PathLike[str] | None = None,
-        cuda_ipc: bool = False,
-    ) -> None:
-        self._endpoint = Endpoint(
-            address, timeout, connect_timeout, connections, shared_socket, cuda_ipc
-        )
-        closing: set[asyncio.Task[None]] = set()
-
-        def discard(channel: Channel) -> None:
-            task = asyncio.create_task(channel.close(grace=timeout))
-            closing.add(task)
-            task.add_done_callback(closing.discard)
-
-        self._channels = Channels(
-            grpc.aio, address, connections, self._endpoint.connect_timeout, tls, discard
-        )
-        self._leasing = asyncio.Lock()
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._owner = 0
 
     async def sample(
         self, logits: Array, *, timeout: float | None = None, **options: Unpack[Options]
     ) -> Result:
         """As Client.sample(). Leave the logits as they are until it returns."""
-        batch = Batch(logits, options)
-        parts = self._endpoint.parts(batch)
-        if not parts:
-            call = self._endpoint.call(batch, timeout)
-            return result_of(batch, [await self._complete(call, self._send)])
-        calls = self._endpoint.calls(batch, parts, timeout)
+        batch = Fields(logits, options)
+        if not (parts := self._parts(batch)):
+            return await self._sample_whole(batch, timeout, self._send)
+        calls = self._calls(batch, parts, timeout)
         tasks = [asyncio.create_task(self._complete(call, self._send)) for call in calls]
         try:
             return result_of(batch, await asyncio.gather(*tasks))
@@ -89,8 +58,8 @@ class AsyncClient:
         self, logits: Array, token_ids: Any, *, check: bool = True, timeout: float | None = None
     ) -> Scores:
         """As Client.score(). Leave the logits as they are until it returns."""
-        scoring = Scoring(logits, token_ids)
-        calls = scoring.calls(rows_to_score(logits, (await self.info(timeout=timeout)).limits))
+        scoring, info = Scoring(logits, token_ids), await self.info(timeout=timeout)
+        calls = scoring.calls(rows_to_score(scoring.logits, info.limits))
         results = [await self.sample(rows, timeout=timeout, **options) for rows, options in calls]
         return scoring.scores(results, check)
 
@@ -100,14 +69,15 @@ class AsyncClient:
 
     async def shared_array(self, shape: int | Sequence[int], dtype: Any) -> Array:
         """As Client.shared_array()."""
-        buffer, array = self._endpoint.shared.new_array(shape, dtype)
-        retry = self._endpoint.retry()
-        await self._persist(self._endpoint.array_delay(retry), lambda: self._lease(buffer, retry))
+        self._check_loop()
+        buffer, array = self._buffers.new_array(shape, dtype)
+        retry = self._retry()
+        await self._persist(self._array_delay(retry), lambda: self._lease(buffer, retry))
         return array
 
     async def info(self, *, timeout: float | None = None) -> pb.GetInfoResponse:
         """The server's version, backend, device and limits."""
-        retry = self._endpoint.retry(timeout)
+        retry = self._retry(timeout)
         info: pb.GetInfoResponse = await self._persist(
             retry.delay_after, lambda: self._channel().info(b"", timeout=retry.remaining())
         )
@@ -117,13 +87,26 @@ class AsyncClient:
         """Ends connections and leases. Calls in flight are cancelled."""
         for channel in self._channels.shut():
             await channel.close()
-        self._endpoint.close()
+        self._end_leases()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    def _start(self, *settings: Any) -> Channels:
+        closing: set[asyncio.Task[None]] = set()
+        grace = self._timeout
+
+        def discard(channel: Channel) -> None:
+            task = asyncio.create_task(channel.close(grace=grace))
+            closing.add(task)
+            task.add_done_callback(closing.discard)
+
+        self._leasing = asyncio.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        return Channels(grpc.aio, discard, *settings)
 
     def _check_loop(self) -> None:
         loop = asyncio.get_running_loop()
@@ -139,13 +122,14 @@ class AsyncClient:
         self._check_loop()
         return self._channels.next()
 
-    async def _send_locally(self, call: Call) -> LocalStep | None:
-        self._check_loop()
-        await self._lease(call.buffer, call.retry)
-        return call.send_locally()
+    async def _sample_whole(self, batch: Fields, timeout: float | None, send: Send) -> Result:
+        call = self._call(batch, timeout)
+        return result_of(batch, [await self._complete(call, send)] if batch.outputs else [])
 
     async def _send(self, call: Call) -> pb.SampleResponse:
-        if (step := await self._send_locally(call)) is not None:
+        self._check_loop()
+        await self._lease(call.buffer, call.retry)
+        if (step := call.send_locally()) is not None:
             return await step.wait_async()
         payload = call.payload()
         response: pb.SampleResponse = await self._channels.next(call.parts).sample(
@@ -161,15 +145,14 @@ class AsyncClient:
         except asyncio.TimeoutError:
             raise LocalError(StatusCode.DEADLINE_EXCEEDED, "the lease had no answer") from None
         except NoRoomError:
-            self._endpoint.shared.release_idle()
+            self._buffers.release_idle()
             raise
 
     async def _renew(self, buffer: Buffer, retry: Retry) -> None:
         async with self._leasing:
             self._channels.check_open()
             if buffer.lease is None:
-                shared = self._endpoint.shared
-                lease = await asyncio.to_thread(shared.lease, buffer, retry.remaining())
+                lease = await asyncio.to_thread(self._buffers.lease, buffer, retry.remaining())
                 if self._channels.closed:
                     lease.close()
                 self._channels.check_open()
@@ -208,9 +191,7 @@ class AsyncStream:
         self, logits: Array, *, timeout: float | None = None, **options: Unpack[Options]
     ) -> Result:
         """As AsyncClient.sample(), but never split."""
-        batch = Batch(logits, options)
-        call = self._client._endpoint.call(batch, timeout)
-        return result_of(batch, [await self._client._complete(call, self._send)])
+        return await self._client._sample_whole(Fields(logits, options), timeout, self._send)
 
     async def close(self) -> None:
         """Steps without a reply fail."""

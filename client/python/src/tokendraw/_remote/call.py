@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import abc
 from typing import Any
 
 from grpc import StatusCode
 from numpy.typing import NDArray
 
-from tokendraw._core.batch import Batch
 from tokendraw._remote import encode
+from tokendraw._remote.fields import Fields
 from tokendraw._remote.retry import AttemptError, Retry
 from tokendraw._remote.shared.buffers import Buffer
 from tokendraw._remote.shared.lease import Lease
@@ -17,9 +16,9 @@ from tokendraw._remote.shared.local_step import LocalStep
 from tokendraw._remote.shared.placement import Place
 
 
-class Call(abc.ABC):
-    part: encode.Part
-    retry: Retry
+class Call:
+    """Holds a copy of its rows."""
+
     # Needs a lease before each attempt.
     buffer: Buffer | None = None
     # Set when a stream was ended by a step that may have been this one.
@@ -27,57 +26,42 @@ class Call(abc.ABC):
     # How many calls the batch was split into.
     parts = 1
 
-    @abc.abstractmethod
+    def __init__(
+        self, batch: Fields, part: encode.Part, bits: NDArray[Any], retry: Retry, parts: int = 1
+    ) -> None:
+        self.part, self.retry, self.parts = part, retry, parts
+        self._payload = encode.inline_request(batch, part, bits)
+        self._is_split = len(part.rows) < batch.logits.rows
+
     def payload(self) -> bytes:
         """The serialized SampleRequest."""
+        return self._payload
 
     def send_locally(self) -> LocalStep | None:
         """None if this attempt must go by gRPC."""
         return None
 
-    def give_way(self) -> None:  # noqa: B027
+    def give_way(self) -> None:
         """Ends a lease that only this call uses, until its next attempt."""
-
-    def delay_after(self, failure: AttemptError) -> float:
-        return self.retry.delay_after(failure)
-
-    @abc.abstractmethod
-    def finish(self) -> None:
-        """Gives back what the call holds."""
-
-
-class InlineCall(Call):
-    """Holds a copy of its rows."""
-
-    def __init__(
-        self, batch: Batch, part: encode.Part, bits: NDArray[Any], retry: Retry, parts: int = 1
-    ) -> None:
-        self.parts = parts
-        self.part = part
-        self.retry = retry
-        self._payload = encode.inline_request(batch, part, bits)
-        self._is_split = len(part.rows) < batch.logits.rows
-
-    def payload(self) -> bytes:
-        return self._payload
 
     def delay_after(self, failure: AttemptError) -> float:
         if self._is_split and failure.code is StatusCode.INVALID_ARGUMENT:
             rows = self.part.rows
             where = f"counting within rows {rows[0]} to {rows[-1]} of the split call"
             failure = AttemptError(failure.code, f"{failure}, {where}")
-        return super().delay_after(failure)
+        return self.retry.delay_after(failure)
 
     def finish(self) -> None:
+        """Gives back what the call holds."""
         self._payload = b""
 
 
 class SharedCall(Call):
-    """Names its rows' place in a buffer."""
+    """Names its rows' place in a buffer instead."""
 
     _sent_with: Lease | None = None
 
-    def __init__(self, batch: Batch, place: Place, retry: Retry) -> None:
+    def __init__(self, batch: Fields, place: Place, retry: Retry) -> None:
         self.part = encode.whole(batch)
         self.retry = retry
         self.buffer = place.buffer
@@ -108,7 +92,7 @@ class SharedCall(Call):
         is_unknown = failure.code is StatusCode.NOT_FOUND
         if lease is not None and is_current and (is_unknown or not lease.is_connected()):
             lease.close()
-        return super().delay_after(failure)
+        return self.retry.delay_after(failure)
 
     def finish(self) -> None:
         buffer, self.buffer, self._sent_with = self.buffer, None, None

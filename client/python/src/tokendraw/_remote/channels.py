@@ -60,11 +60,11 @@ class Channels:
     def __init__(
         self,
         api: ModuleType,
+        discard: Callable[[Channel], object],
         address: str,
         count: int | None,
         connect_timeout: float,
         tls: Tls | None,
-        discard: Callable[[Channel], object],
     ) -> None:
         if not isinstance(address, str) or not address or address.startswith(("http:", "https:")):
             raise InvalidArgumentError(f"address must be HOST:PORT or unix:PATH, not {address!r}")
@@ -108,7 +108,7 @@ class Channels:
         self.closed = False
         # The process that has opened channels.
         self._owner: int | None = None
-        fork.in_child(self, Channels._disown)
+        fork.at(fork.IN_CHILD, self, Channels._disown)
 
     def next(self, parts: int = 1) -> Channel:
         """For a whole call, or for one of the `parts` that it is split into."""

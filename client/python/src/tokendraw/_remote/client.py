@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import contextlib
 import functools
 import os
@@ -15,9 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import grpc
 from grpc import StatusCode
 
-from tokendraw._core.batch import Batch
+from tokendraw._core.arrays import Array
 from tokendraw._core.errors import Error
-from tokendraw._core.logits import Array
 from tokendraw._core.options import Options
 from tokendraw._core.result import Result
 from tokendraw._core.scores import Scores, Scoring
@@ -25,13 +23,13 @@ from tokendraw._remote import fork
 from tokendraw._remote.call import Call
 from tokendraw._remote.channels import Channels
 from tokendraw._remote.decode import result_of
-from tokendraw._remote.duplex import Duplex, Outcome, response_of
+from tokendraw._remote.duplex import Duplex, StreamStep
 from tokendraw._remote.endpoint import Endpoint, rows_to_score, size_header
+from tokendraw._remote.fields import Fields
 from tokendraw._remote.retry import AttemptError, LocalError, NoRoomError, Retry
 from tokendraw._remote.shared.buffers import Buffer
 from tokendraw._remote.shared.local_step import LocalStep
 from tokendraw._remote.split_call import SplitCall
-from tokendraw._remote.tls import Tls
 from tokendraw.v1 import sampler_pb2 as pb
 
 if TYPE_CHECKING:
@@ -43,7 +41,7 @@ Job = TypeVar("Job", Call, Retry)
 _MAX_UNREAD = 16
 
 
-class Client:
+class Client(Endpoint):
     """Samples through a tokendraw server. Any number of threads may share one client.
 
     Args:
@@ -58,26 +56,6 @@ class Client:
         cuda_ipc: Leave CUDA tensors on the GPU, which must be the server's too.
     """
 
-    def __init__(
-        self,
-        address: str = "localhost:50051",
-        *,
-        timeout: float = 30.0,
-        connect_timeout: float = 10.0,
-        connections: int | None = None,
-        tls: Tls | None = None,
-        shared_socket: str | os.PathLike[str] | None = None,
-        cuda_ipc: bool = False,
-    ) -> None:
-        self._endpoint = Endpoint(
-            address, timeout, connect_timeout, connections, shared_socket, cuda_ipc
-        )
-        self._channels = Channels(
-            grpc, address, connections, self._endpoint.connect_timeout, tls, lambda old: old.close()
-        )
-        self._start_afresh()
-        fork.in_child(self, Client._start_afresh)
-
     def sample(
         self, logits: Array, *, timeout: float | None = None, **options: Unpack[Options]
     ) -> Result:
@@ -88,11 +66,13 @@ class Client:
             InvalidArgumentError: The arguments are malformed.
             Error: Anything else, such as an unreachable server.
         """
-        batch = Batch(logits, options)
-        if parts := self._endpoint.parts(batch):
-            calls = self._endpoint.calls(batch, parts, timeout)
+        batch = Fields(logits, options)
+        if not batch.outputs:
+            return result_of(batch, [])
+        if parts := self._parts(batch):
+            calls = self._calls(batch, parts, timeout)
             return result_of(batch, SplitCall(self._channels, self._pause).run(calls))
-        call = self._endpoint.call(batch, timeout)
+        call = self._call(batch, timeout)
         try:
             return result_of(batch, [(call.part, self._persist(call, self._send))])
         finally:
@@ -106,7 +86,7 @@ class Client:
         A large batch goes in several calls, each with its own `timeout`. Raises as sample() does.
         """
         scoring = Scoring(logits, token_ids)
-        calls = scoring.calls(rows_to_score(logits, self.info(timeout=timeout).limits))
+        calls = scoring.calls(rows_to_score(scoring.logits, self.info(timeout=timeout).limits))
         results = [self.sample(rows, timeout=timeout, **options) for rows, options in calls]
         return scoring.scores(results, check)
 
@@ -120,16 +100,16 @@ class Client:
         A torch.dtype gives a tensor. It keeps its address and contents when the server restarts,
         but writes by other threads at that moment may be lost: give each thread its own.
         """
-        buffer, array = self._endpoint.shared.new_array(shape, dtype)
-        retry = self._endpoint.retry()
+        buffer, array = self._buffers.new_array(shape, dtype)
+        retry = self._retry()
         lease = functools.partial(self._lease, buffer)
-        self._persist(retry, lease, delay_after=self._endpoint.array_delay(retry))
+        self._persist(retry, lease, delay_after=self._array_delay(retry))
         return array
 
     def info(self, *, timeout: float | None = None) -> pb.GetInfoResponse:
         """The server's version, backend, device and limits."""
         info: pb.GetInfoResponse = self._persist(
-            self._endpoint.retry(timeout),
+            self._retry(timeout),
             lambda retry: self._channels.next().info(b"", retry.remaining()),
         )
         return info
@@ -139,7 +119,7 @@ class Client:
         self._read_replies()
         for channel in self._channels.shut():
             channel.close()
-        self._endpoint.close()
+        self._end_leases()
 
     def __enter__(self) -> Self:
         return self
@@ -147,8 +127,13 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _start(self, *settings: Any) -> Channels:
+        self._start_afresh()
+        fork.at(fork.IN_CHILD, self, Client._start_afresh)
+        return Channels(grpc, lambda old: old.close(), *settings)
+
     def _start_afresh(self) -> None:
-        self._leasing = threading.Lock()
+        self._leasing = threading.RLock()
         # Steps in shared memory whose replies have not been read.
         self._unread: set[weakref.ref[Step]] = set()
 
@@ -174,20 +159,25 @@ class Client:
         return call.send_locally()
 
     def _lease(self, buffer: Buffer, retry: Retry) -> None:
-        if not self._leasing.acquire(timeout=retry.remaining()):
-            raise LocalError(StatusCode.DEADLINE_EXCEEDED, "another lease had no answer")
         try:
+            if not self._leasing.acquire(timeout=retry.remaining()):
+                raise LocalError(StatusCode.DEADLINE_EXCEEDED, "another lease had no answer")
             self._channels.check_open()
             if buffer.lease is None:
-                buffer.adopt(self._endpoint.shared.lease(buffer, retry.remaining()))
+                buffer.adopt(self._buffers.lease(buffer, retry.remaining()))
             if self._channels.closed:
                 buffer.release()  # close() came too early to see this lease.
         except NoRoomError:
             self._read_replies()
-            self._endpoint.shared.release_idle()
+            self._buffers.release_idle()
             raise
         finally:
-            self._leasing.release()
+            # An exception may come between taking a lock and noting that, but an RLock knows its
+            # owner. No Python call comes first, since that would be a place for another exception.
+            try:  # noqa: SIM105
+                self._leasing.release()
+            except RuntimeError:
+                pass
 
     def _persist(
         self,
@@ -231,7 +221,7 @@ class Stream:
         self._duplex: Duplex | None = None
         self._finalizer: Any = None
         self._closed = False
-        fork.in_child(self, Stream._renew_lock)
+        fork.at(fork.IN_CHILD, self, Stream._renew_lock)
 
     def sample(
         self, logits: Array, *, timeout: float | None = None, **options: Unpack[Options]
@@ -246,10 +236,10 @@ class Stream:
 
         The logits may be reused at once, unless they are in a shared_array().
         """
-        batch = Batch(logits, options)
+        batch = Fields(logits, options)
         if len(self._client._unread) >= _MAX_UNREAD:
             self._client._read_replies()
-        return Step(self, batch, self._client._endpoint.call(batch, timeout))
+        return Step(self, batch, self._client._call(batch, timeout))
 
     def close(self) -> None:
         """Steps without a reply fail."""
@@ -271,7 +261,7 @@ class Stream:
     def _renew_lock(self) -> None:
         self._lock = threading.Lock()
 
-    def _begin(self, call: Call) -> LocalStep | _StreamStep:
+    def _begin(self, call: Call) -> LocalStep | StreamStep:
         self._check_open()
         if (step := self._client._send_locally(call)) is not None:
             return step
@@ -284,41 +274,26 @@ class Stream:
                 self._duplex = Duplex(self._client._channels)
                 self._finalizer = weakref.finalize(self, self._duplex.close)
             duplex = self._duplex
-        return _StreamStep(call, duplex.send(call))
+        return duplex.send(call)
 
     def _check_open(self) -> None:
         if self._closed:
             raise Error("the stream is closed", StatusCode.CANCELLED)
 
 
-class _StreamStep:
-    """An attempt over gRPC, with the methods of a LocalStep."""
-
-    def __init__(self, call: Call, future: concurrent.futures.Future[Outcome]) -> None:
-        self._call, self._future = call, future
-
-    def wait(self) -> pb.SampleResponse:
-        try:
-            return response_of(self._call, self._future.result(self._call.retry.remaining()))
-        except concurrent.futures.TimeoutError:
-            raise AttemptError(StatusCode.DEADLINE_EXCEEDED, "the step had no reply") from None
-
-    def is_answered(self) -> bool:
-        return self._future.done()
-
-
 class Step:
     """A step in flight. Made by Stream.submit()."""
 
-    def __init__(self, stream: Stream, batch: Batch, call: Call) -> None:
+    def __init__(self, stream: Stream, batch: Fields, call: Call) -> None:
         self._stream, self._batch, self._call = stream, batch, call
         self._owner = os.getpid()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._is_awaited = False
         self._outcome: Result | Error | None = None
         # The latest attempt, or how it ended.
-        self._attempt: LocalStep | _StreamStep | pb.SampleResponse | AttemptError
+        self._attempt: LocalStep | StreamStep | pb.SampleResponse | AttemptError
         try:
-            self._attempt = stream._begin(call)
+            self._attempt = stream._begin(call) if batch.outputs else pb.SampleResponse()
         except AttemptError as failure:
             self._attempt = failure
         if call.buffer is not None:
@@ -327,9 +302,16 @@ class Step:
 
     def result(self) -> Result:
         """Waits for the reply, sending the step again if need be. Raises as sample() does."""
-        if self._outcome is None and self._owner != os.getpid():
+        outcome = self._outcome or self._await_outcome()
+        if isinstance(outcome, Error):
+            raise outcome
+        return outcome
+
+    def _await_outcome(self) -> Result | Error:
+        if self._owner != os.getpid():
             raise fork.inherited("this step")
         with self._lock:
+            self._is_awaited = True
             if self._outcome is None:
                 try:
                     reply = self._stream._client._persist(self._call, self._resend, self._wait)
@@ -337,9 +319,7 @@ class Step:
                 except Error as error:
                     self._outcome = error
                 self._finish()
-        if isinstance(self._outcome, Error):
-            raise self._outcome
-        return self._outcome
+            return self._outcome
 
     def _wait(self) -> pb.SampleResponse:
         attempt = self._attempt
@@ -358,17 +338,22 @@ class Step:
 
     def _read_if_answered(self) -> None:
         """Frees the step's lease before the caller asks for the result."""
-        if not self._lock.acquire(blocking=False):
+        if self._is_awaited:
             return
         try:
-            if isinstance(self._attempt, LocalStep | _StreamStep) and self._attempt.is_answered():
+            if not self._lock.acquire(blocking=False):
+                return
+            if isinstance(self._attempt, LocalStep | StreamStep) and self._attempt.is_answered():
                 self._wait()
                 self._finish()
         except AttemptError as failure:
             self._attempt = failure
             self._call.give_way()
         finally:
-            self._lock.release()
+            try:  # noqa: SIM105, as in Client._lease()
+                self._lock.release()
+            except RuntimeError:
+                pass
 
     def _cancel(self) -> None:
         if isinstance(attempt := self._attempt, LocalStep):

@@ -3,25 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from grpc import StatusCode
 
-from tokendraw._core.batch import Batch
-from tokendraw._core.errors import Error
-from tokendraw._core.logits import Array
-from tokendraw._core.result import Kept, Logprobs, Result, RowError, fold
+from tokendraw._core import outputs
+from tokendraw._core.result import Kept, Result, RowError
 from tokendraw._remote.encode import Part
+from tokendraw._remote.fields import Fields
 from tokendraw.v1 import sampler_pb2 as pb
 
 
-def result_of(batch: Batch, replies: Sequence[tuple[Part, pb.SampleResponse]]) -> Result:
-    if batch.revision and any(reply.revision < batch.revision for _, reply in replies):
-        raise Error(
-            "the server is too old for this call: it ignores the race, drafts, target_ids, entropy "
-            "and the filters beyond top-k, top-p and min-p; upgrade it",
-            StatusCode.UNIMPLEMENTED,
-        )
+def result_of(batch: Fields, replies: Sequence[tuple[Part, pb.SampleResponse]]) -> Result:
     if len(replies) == 1:
         tokens = np.array(replies[0][1].token_ids[:], np.int64)
     else:
@@ -31,25 +24,22 @@ def result_of(batch: Batch, replies: Sequence[tuple[Part, pb.SampleResponse]]) -
         tokens = tokens.ravel()
     if batch.num_samples:
         tokens = tokens.reshape(batch.outputs, batch.num_samples)
-    reasons = {}
-    for part, reply in replies:
-        if reply.errors:
-            reasons.update({part.outputs[error.row]: error.reason for error in reply.errors})
-    result = Result(batch.logits.alike(tokens), batch.seed, reasons)
-    if batch.kept or batch.logprobs:
-        has_token = (tokens.reshape(batch.outputs, -1)[:, 0] >= 0).tolist()
+    reasons = {part.outputs[bad.row]: bad.reason for part, reply in replies for bad in reply.errors}
+    arrays = {"tokens": batch.logits.alike(tokens), "reasons": reasons}
+    if batch.kept or batch.kept_mask or batch.logprobs:
+        has_token = ((tokens[:, 0] if batch.num_samples else tokens) >= 0).tolist()
         details = {
             output: detail
             for part, reply in replies
             for output, detail in zip(part.outputs, reply.details, strict=True)
             if has_token[output]
         }
-        if batch.kept:
-            result.kept = [_kept(details.get(output)) for output in range(batch.outputs)]
-        if batch.logprobs:
-            result.logprobs = _logprobs(batch, tokens.shape, details)
-    if batch.grid:
-        fold(result, batch.grid)
+        for name, (shape, dtype) in outputs.output_layout(batch, batch.logits.vocab).items():
+            if name in outputs.LOGPROB_FIELDS or name == "kept_mask":
+                arrays[name] = batch.logits.alike(_report(name, np.empty(shape, dtype), details))
+    result = outputs.result_of(arrays, batch.seed, batch.logits.grid)
+    if batch.kept:
+        result.kept = [_kept(details.get(output)) for output in range(batch.outputs)]
     if reasons and batch.check:
         raise RowError(result)
     return result
@@ -61,32 +51,19 @@ def _kept(details: pb.Details | None) -> Kept:
     return Kept(kept.count, kept.cutoff, ids, probs)
 
 
-def _logprobs(batch: Batch, shape: tuple[int, ...], details: dict[int, pb.Details]) -> Logprobs:
-    sampled = np.full((batch.outputs, batch.num_samples or 1), np.nan, np.float32)
-    ranks = np.zeros(sampled.shape, np.int64)
-    top = np.full((batch.outputs, batch.top_logprobs), np.nan, np.float32)
-    top_ids = np.full(top.shape, -1, np.int64)
-    requested = np.full((batch.outputs, len(batch.logprob_token_ids)), np.nan, np.float32)
+def _report(name: str, array: Any, details: dict[int, pb.Details]) -> Any:
+    """Fills `array` as the library would. `details` lacks the outputs that have no token."""
+    array[...] = np.nan if array.dtype.kind == "f" else -1 if name == "top_ids" else 0
+    rows = array if array.ndim == 2 else array[:, None]
     for output, detail in details.items():
-        scores = detail.logprobs
-        possible = len(scores.top)
-        sampled[output] = scores.sampled[:]
-        ranks[output] = scores.ranks[:]
-        top_ids[output, :possible] = scores.top_token_ids[:]
-        top[output, :possible] = scores.top[:]
-        top[output, possible:] = -np.inf
-        requested[output] = scores.requested[:]
-    arrays: list[Array] = [sampled.reshape(shape), ranks.reshape(shape), top_ids, top, requested]
-    logprobs = Logprobs(*map(batch.logits.alike, arrays))
-    if batch.has_targets:
-        logprobs.target = _each(batch, details, "target", np.float32(np.nan))
-        logprobs.target_rank = _each(batch, details, "target_rank", np.int64(0))
-    if batch.entropy:
-        logprobs.entropy = _each(batch, details, "entropy", np.float32(np.nan))
-    return logprobs
-
-
-def _each(batch: Batch, details: dict[int, pb.Details], field: str, absent: np.generic) -> Array:
-    values = np.full(batch.outputs, absent)
-    values[list(details)] = [getattr(detail.logprobs, field) for detail in details.values()]
-    return batch.logits.alike(values)
+        if name == "kept_mask":
+            rows[output] = np.frombuffer(detail.kept_mask, "<i4")
+        elif isinstance(
+            values := getattr(detail.logprobs, outputs.LOGPROB_FIELDS[name]), int | float
+        ):
+            array[output] = values
+        else:
+            rows[output, : len(values)] = values[:]
+            if name == "top_logprobs":
+                rows[output, len(values) :] = -np.inf
+    return array

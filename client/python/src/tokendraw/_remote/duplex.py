@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import itertools
 import os
 import queue
 import threading
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import Future
-from typing import Any
 
 import grpc
 from grpc import StatusCode
@@ -36,62 +35,79 @@ def response_of(call: Call, outcome: Outcome) -> pb.SampleResponse:
     return outcome.response
 
 
-class _Steps:
-    """The futures of the steps in flight, and the stream's place on a channel."""
+class StreamStep:
+    """An attempt over a blocking stream, with the methods of a LocalStep.
 
-    def __init__(self, vacate: Callable[[], object]) -> None:
-        self._vacate = vacate
-        self._lock = threading.Lock()
-        self._ids = itertools.count(1)
-        self._waiting: dict[int, Any] = {}
-        self.ending: AttemptError | None = None
+    It is no Future, whose lock an exception in the waiting thread can leave held.
+    """
 
-    def add(self, call: Call, future: Any) -> bytes:
-        step_id = next(self._ids)
-        message = encode.stream_step(step_id, call.payload(), call.retry.remaining())
-        with self._lock:
-            if self.ending is None:
-                self._waiting[step_id] = future
-            else:
-                future.set_result(self.ending)
-        return message
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._outcome: Outcome | None = None
+        self._arrival: queue.SimpleQueue[None] = queue.SimpleQueue()
 
-    def answer(self, reply: pb.SampleStreamResponse) -> None:
-        with self._lock:
-            future = self._waiting.pop(reply.id, None)
-        if future is not None and not future.done():
-            future.set_result(reply)
+    def wait(self) -> pb.SampleResponse:
+        if self._outcome is None:
+            with contextlib.suppress(queue.Empty):
+                self._arrival.get(timeout=self._call.retry.remaining())
+        if self._outcome is None:
+            raise AttemptError(StatusCode.DEADLINE_EXCEEDED, "the step had no reply")
+        return response_of(self._call, self._outcome)
 
-    def end(self, error: grpc.RpcError | None) -> None:
-        self._vacate()
-        with self._lock:
-            if error is None:
-                self.ending = AttemptError(StatusCode.UNAVAILABLE, "the stream ended")
-            else:
-                self.ending = AttemptError.from_rpc(error)
-            waiting, self._waiting = self._waiting, {}
-        for future in waiting.values():
-            if not future.done():
-                future.set_result(self.ending)
+    def is_answered(self) -> bool:
+        return self._outcome is not None
+
+    def settle(self, outcome: Outcome) -> None:
+        self._outcome = outcome
+        self._arrival.put(None)
 
 
-class Duplex:
+class _Rpc:
+    """The steps in flight, and the stream's place on a channel."""
+
     def __init__(self, channels: Channels) -> None:
-        channel, vacate = channels.for_stream()
-        self._steps = _Steps(vacate)
-        self._outgoing: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._rpc = channel.stream(iter(self._outgoing.get, None))
-        self._owner = os.getpid()
-        threading.Thread(target=self._read, name="tokendraw-stream", daemon=True).start()
+        self._channel, self._vacate = channels.for_stream()
+        self._ids = itertools.count(1)
+        self._waiting: dict[int, Callable[[Outcome], object]] = {}
+        self._ending: AttemptError | None = None
 
     @property
     def is_broken(self) -> bool:
-        return self._steps.ending is not None
+        return self._ending is not None
 
-    def send(self, call: Call) -> Future[Outcome]:
-        future: Future[Outcome] = Future()
-        self._outgoing.put(self._steps.add(call, future))
-        return future
+    def _add(self, call: Call, settle: Callable[[Outcome], object]) -> bytes:
+        step_id = next(self._ids)
+        message = encode.stream_step(step_id, call.payload(), call.retry.remaining())
+        self._waiting[step_id] = settle
+        if self._ending is not None:
+            self._settle(step_id, self._ending)
+        return message
+
+    def _settle(self, step_id: int, outcome: Outcome) -> None:
+        """Of threads that race here, one gets the step."""
+        if settle := self._waiting.pop(step_id, None):
+            settle(outcome)
+
+    def _end(self, error: grpc.RpcError | None) -> None:
+        self._vacate()
+        ended = AttemptError(StatusCode.UNAVAILABLE, "the stream ended")
+        self._ending = ended if error is None else AttemptError.from_rpc(error)
+        for step_id in self._waiting.copy():
+            self._settle(step_id, self._ending)
+
+
+class Duplex(_Rpc):
+    def __init__(self, channels: Channels) -> None:
+        super().__init__(channels)
+        self._outgoing: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._rpc = self._channel.stream(iter(self._outgoing.get, None))
+        self._owner = os.getpid()
+        threading.Thread(target=self._read, name="tokendraw-stream", daemon=True).start()
+
+    def send(self, call: Call) -> StreamStep:
+        step = StreamStep(call)
+        self._outgoing.put(self._add(call, step.settle))
+        return step
 
     def close(self) -> None:
         if os.getpid() == self._owner:
@@ -101,29 +117,29 @@ class Duplex:
         failure = None
         try:
             for reply in self._rpc:
-                self._steps.answer(reply)
+                self._settle(reply.id, reply)
         except grpc.RpcError as error:
             failure = error
         finally:
-            self._steps.end(failure)
+            self._end(failure)
             self._outgoing.put(None)
 
 
-class AsyncDuplex:
+class AsyncDuplex(_Rpc):
     def __init__(self, channels: Channels) -> None:
-        channel, vacate = channels.for_stream()
-        self._steps = _Steps(vacate)
+        super().__init__(channels)
         self._outgoing: asyncio.Queue[bytes | None] = asyncio.Queue()
-        self._rpc = channel.stream(self._messages())
+        self._rpc = self._channel.stream(self._messages())
         self._reader = asyncio.create_task(self._read())
-
-    @property
-    def is_broken(self) -> bool:
-        return self._steps.ending is not None
 
     def send(self, call: Call) -> asyncio.Future[Outcome]:
         future: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        self._outgoing.put_nowait(self._steps.add(call, future))
+
+        def settle(outcome: Outcome) -> None:
+            if not future.done():
+                future.set_result(outcome)
+
+        self._outgoing.put_nowait(self._add(call, settle))
         return future
 
     async def close(self) -> None:
@@ -138,9 +154,9 @@ class AsyncDuplex:
         failure = None
         try:
             async for reply in self._rpc:
-                self._steps.answer(reply)
+                self._settle(reply.id, reply)
         except grpc.RpcError as error:
             failure = error
         finally:
-            self._steps.end(failure)
+            self._end(failure)
             self._outgoing.put_nowait(None)

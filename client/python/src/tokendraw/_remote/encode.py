@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokendraw._core.batch import Batch
-from tokendraw._core.logits import on_host
+from tokendraw._core.host_values import any_ids
+from tokendraw._remote.fields import Fields
 from tokendraw.v1 import sampler_pb2 as pb
 
 MIN_PART_BYTES = 1 << 20
@@ -28,18 +28,18 @@ class Part:
     sequences: Sequence[int]
 
 
-def whole(batch: Batch) -> Part:
+def whole(batch: Fields) -> Part:
     return Part(range(batch.logits.rows), range(batch.outputs), range(batch.sequences))
 
 
-def split(batch: Batch, most: int) -> list[Part]:
+def split(batch: Fields, most: int) -> list[Part]:
     """Empty if the batch is too small. Rows that no output samples may be left out."""
     rows = batch.logits.rows
     count = min(most, rows // -(-MIN_PART_BYTES // batch.logits.row_bytes))
     if count <= 1:
         return []
     spans = [range(rows * part // count, rows * (part + 1) // count) for part in range(count)]
-    indices = batch.indices
+    indices = batch.columns.get("indices")
     if batch.drafts is not None:
         # With indices, one sequence's rows may lie anywhere.
         return _between_sequences(batch.drafts, spans) if indices is None else []
@@ -59,13 +59,13 @@ def _between_sequences(drafts: list[pb.Draft], spans: list[range]) -> list[Part]
     ]
 
 
-def request_for(batch: Batch, part: Part) -> pb.SampleRequest:
+def request_for(batch: Fields, part: Part) -> pb.SampleRequest:
     """Everything but the logits."""
     request = pb.SampleRequest()
-    common = batch.common
+    common, columns = batch.common, batch.columns
     if batch.has_lists:
         common = {name: _plain(value) for name, value in common.items()}
-    if not batch.columns and isinstance(part.sequences, range):
+    if not batch.own and isinstance(part.sequences, range):
         # The server adds each sequence's position within this request.
         if first := part.sequences.start:
             common = common | {"stream": (common.get("stream", 0) + first) % 2**32}
@@ -73,14 +73,16 @@ def request_for(batch: Batch, part: Part) -> pb.SampleRequest:
     else:
         template, streams = pb.Params(**common), batch.streams()
         for sequence in part.sequences:
-            own = {name: _plain(column[sequence]) for name, column in batch.columns.items()}
+            own = {name: _plain(column[sequence]) for name, column in batch.own.items()}
             params = request.params.add(**own)
             params.MergeFrom(template)
             params.stream = streams[sequence]
-    if batch.indices is not None:
-        request.indices.extend((batch.indices[part.outputs] - part.rows.start).tolist())
+    if batch.drafts is not None:
+        request.drafts.extend(batch.drafts[sequence] for sequence in part.sequences)
+    if "indices" in columns:
+        request.indices.extend((columns["indices"][part.outputs] - part.rows.start).tolist())
     if batch.mask is not None:
-        mask = on_host(batch.mask)
+        mask = np.atleast_2d(batch.mask)
         if len(mask) > 1 and len(part.outputs) < batch.outputs:
             mask = mask[part.outputs]
         request.mask.data = mask.tobytes()
@@ -91,24 +93,17 @@ def request_for(batch: Batch, part: Part) -> pb.SampleRequest:
         request.output.kept = True
         if batch.max_kept is not None:
             request.output.max_kept = batch.max_kept
+    if batch.kept_mask:
+        request.output.kept_mask = True
     if batch.logprobs:
         logprobs: Any = request.output.logprobs
-        logprobs.kind = batch.logprobs
-        logprobs.top_n = batch.top_logprobs
-        logprobs.token_ids.extend(batch.logprob_token_ids.tolist())
-    if batch.revision:
-        _add_revision_1(request, batch, part)
+        logprobs.kind, logprobs.top_n = batch.logprobs, batch.top_logprobs
+        logprobs.entropy = batch.entropy
+        if batch.num_requested:
+            logprobs.token_ids.extend(any_ids(columns["logprob_token_ids"]).tolist())
+        if batch.has_targets:
+            logprobs.target_ids.extend(any_ids(columns["target_ids"][part.outputs]).tolist())
     return request
-
-
-def _add_revision_1(request: pb.SampleRequest, batch: Batch, part: Part) -> None:
-    request.revision = 1
-    if batch.drafts is not None:
-        request.drafts.extend(batch.drafts[sequence] for sequence in part.sequences)
-    if batch.target_ids is not None:
-        request.output.logprobs.target_ids.extend(batch.target_ids[part.outputs].tolist())
-    if batch.entropy:
-        request.output.logprobs.entropy = True
 
 
 @functools.lru_cache(maxsize=256)
@@ -123,7 +118,7 @@ def shared_logits(
     return request.SerializeToString()
 
 
-def inline_request(batch: Batch, part: Part, bits: NDArray[Any]) -> bytes:
+def inline_request(batch: Fields, part: Part, bits: NDArray[Any]) -> bytes:
     """Frames the logits by hand: that copies them once, where protobuf would three times."""
     rows = bits[part.rows.start : part.rows.stop].astype(f"<i{bits.itemsize}", copy=False)
     if rows.nbytes >= 1 << 20:

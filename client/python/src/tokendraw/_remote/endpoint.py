@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import abc
+import copy
 import os
 from collections.abc import Callable, Iterator
+from typing import Any
 
-from tokendraw._core.batch import Batch
+from tokendraw._core.arrays import Array
 from tokendraw._core.errors import InvalidArgumentError
-from tokendraw._core.logits import Array, wire_dtype
+from tokendraw._core.logits import wire_dtype
 from tokendraw._remote import encode
-from tokendraw._remote.call import Call, InlineCall, SharedCall
+from tokendraw._remote.call import Call, SharedCall
+from tokendraw._remote.channels import Channels
+from tokendraw._remote.fields import Fields
 from tokendraw._remote.retry import AttemptError, NoRoomError, Retry, checked_seconds
 from tokendraw._remote.shared.placement import SharedBuffers
 from tokendraw._remote.shared.pool import IDLE_SECONDS
+from tokendraw._remote.tls import Tls
 from tokendraw.v1 import sampler_pb2 as pb
 
 # grpcio copies a whole request before it sends any. In parts, one travels while the next is copied.
@@ -22,44 +28,53 @@ _DEFAULT_PARTS = 8
 _SCORE_BYTES = 64 << 20
 
 
-class Endpoint:
+class Endpoint(abc.ABC):
+    """The base of Client and AsyncClient."""
+
     def __init__(
         self,
-        address: str,
-        timeout: float,
-        connect_timeout: float,
-        connections: int | None,
-        shared_socket: str | os.PathLike[str] | None,
-        cuda_ipc: bool,
+        address: str = "localhost:50051",
+        *,
+        timeout: float = 30.0,
+        connect_timeout: float = 10.0,
+        connections: int | None = None,
+        tls: Tls | None = None,
+        shared_socket: str | os.PathLike[str] | None = None,
+        cuda_ipc: bool = False,
     ) -> None:
         if cuda_ipc and shared_socket is None:
             raise InvalidArgumentError("cuda_ipc needs shared_socket, the server's --shared_socket")
         self._address = address
         self._connections = connections
         self._timeout = checked_seconds("timeout", timeout)
-        self.connect_timeout = checked_seconds("connect_timeout", connect_timeout)
+        self._connect_timeout = checked_seconds("connect_timeout", connect_timeout)
         self._shared = None if shared_socket is None else SharedBuffers(shared_socket, cuda_ipc)
+        self._channels = self._start(address, connections, self._connect_timeout, tls)
+
+    @abc.abstractmethod
+    def _start(self, *settings: Any) -> Channels:
+        """Sets up the rest of the client. `settings` are the last arguments of Channels."""
 
     @property
-    def shared(self) -> SharedBuffers:
+    def _buffers(self) -> SharedBuffers:
         if self._shared is None:
             raise InvalidArgumentError("shared memory needs a client made with shared_socket")
         return self._shared
 
-    def retry(self, timeout: float | None = None) -> Retry:
+    def _retry(self, timeout: float | None = None) -> Retry:
         seconds = self._timeout if timeout is None else checked_seconds("timeout", timeout)
-        return Retry(self._address, seconds, self.connect_timeout)
+        return Retry(self._address, seconds, self._connect_timeout)
 
-    def array_delay(self, retry: Retry) -> Callable[[AttemptError], float]:
+    def _array_delay(self, retry: Retry) -> Callable[[AttemptError], float]:
         """An array waits for room only until idle clients have had time to give way."""
-        patience = self.retry(min(self._timeout, 3 * IDLE_SECONDS))
+        patience = self._retry(min(self._timeout, 3 * IDLE_SECONDS))
 
         def delay_after(failure: AttemptError) -> float:
             return (patience if isinstance(failure, NoRoomError) else retry).delay_after(failure)
 
         return delay_after
 
-    def parts(self, batch: Batch) -> list[encode.Part]:
+    def _parts(self, batch: Fields) -> list[encode.Part]:
         """How to split the batch; empty if it goes whole."""
         if self._shared is not None or self._connections == 1:
             return []
@@ -69,24 +84,24 @@ class Endpoint:
             most = min(size // _DEFAULT_PART_BYTES, _DEFAULT_PARTS)
         return encode.split(batch, most)
 
-    def call(self, batch: Batch, timeout: float | None) -> Call:
-        retry = self.retry(timeout)
-        if self._shared is not None:
+    def _call(self, batch: Fields, timeout: float | None) -> Call:
+        retry = self._retry(timeout)
+        if self._shared is not None and batch.outputs:
             place = self._shared.place(batch.logits)
             try:
                 return SharedCall(batch, place, retry)  # Encodes while the GPU copies.
             finally:
                 place.buffer.finish_write()
-        return InlineCall(batch, encode.whole(batch), batch.logits.bits(), retry)
+        return Call(batch, encode.whole(batch), batch.logits.bits(), retry)
 
-    def calls(
-        self, batch: Batch, parts: list[encode.Part], timeout: float | None
+    def _calls(
+        self, batch: Fields, parts: list[encode.Part], timeout: float | None
     ) -> Iterator[Call]:
-        """One by one, so that a part can be on its way while the next is copied."""
-        retry, bits = self.retry(timeout), batch.logits.bits()
-        return (InlineCall(batch, part, bits, retry.twin(), len(parts)) for part in parts)
+        """One by one, so that a part travels while the next is copied. Each backs off alone."""
+        retry, bits = self._retry(timeout), batch.logits.bits()
+        return (Call(batch, part, bits, copy.copy(retry), len(parts)) for part in parts)
 
-    def close(self) -> None:
+    def _end_leases(self) -> None:
         if self._shared is not None:
             self._shared.close()
 

@@ -14,9 +14,9 @@ from tokendraw._core.errors import Error
 T = TypeVar("T")
 Hooks = dict[weakref.ref[Any], Callable[[Any], object]]
 
-_before: Hooks = {}
-_in_parent: Hooks = {}
-_in_child: Hooks = {}
+BEFORE: Hooks = {}
+IN_PARENT: Hooks = {}
+IN_CHILD: Hooks = {}
 
 
 def inherited(what: str) -> Error:
@@ -27,17 +27,9 @@ def inherited(what: str) -> Error:
     )
 
 
-def before(owner: T, hook: Callable[[T], object]) -> None:
-    """Like the next two, calls hook(owner) at each fork for as long as the owner lives."""
-    _before[weakref.ref(owner, _before.pop)] = hook
-
-
-def in_parent(owner: T, hook: Callable[[T], object]) -> None:
-    _in_parent[weakref.ref(owner, _in_parent.pop)] = hook
-
-
-def in_child(owner: T, hook: Callable[[T], object]) -> None:
-    _in_child[weakref.ref(owner, _in_child.pop)] = hook
+def at(when: Hooks, owner: T, hook: Callable[[T], object]) -> None:
+    """Calls hook(owner) at each fork for as long as the owner lives."""
+    when[weakref.ref(owner, when.pop)] = hook
 
 
 def _run(hooks: Hooks) -> None:
@@ -48,7 +40,7 @@ def _run(hooks: Hooks) -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=lambda: _run(_before),
-        after_in_parent=lambda: _run(_in_parent),
-        after_in_child=lambda: _run(_in_child),
+        before=lambda: _run(BEFORE),
+        after_in_parent=lambda: _run(IN_PARENT),
+        after_in_child=lambda: _run(IN_CHILD),
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import random
 import time
 from typing import Any
@@ -78,10 +77,6 @@ class Retry:
         self._connect_timeout = connect_timeout
         self._attempted_at = time.monotonic()
         self._deadline = self._attempted_at + timeout
-
-    def twin(self) -> Retry:
-        """For another part of the same call: the same deadline, a backoff of its own."""
-        return copy.copy(self)
 
     def remaining(self) -> float:
         return max(self._deadline - time.monotonic(), 1e-4)

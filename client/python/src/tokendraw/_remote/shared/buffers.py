@@ -26,8 +26,7 @@ class Buffer(abc.ABC):
     def write(self, logits: Logits) -> None:
         """Starts to copy the rows to the buffer's start, without padding."""
 
-    @abc.abstractmethod
-    def finish_write(self) -> None:
+    def finish_write(self) -> None:  # noqa: B027
         """After this, the server may be told of the rows."""
 
     @abc.abstractmethod

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
 
 from grpc import StatusCode
 
 from tokendraw._core import libcuda
 from tokendraw._core.errors import Error
 from tokendraw._core.logits import Logits
-from tokendraw._core.torch_cuda import current_stream
+from tokendraw._core.pytorch import current_stream
 from tokendraw._remote.shared.buffers import Buffer
 from tokendraw._remote.shared.export import Export
 from tokendraw._remote.shared.lease import Lease
@@ -23,14 +22,14 @@ class CudaBuffer(Buffer):
     and cannot export an expandable segment at all.
     """
 
-    def __init__(self, size: int, device: Any) -> None:
+    def __init__(self, size: int, device: int) -> None:
         super().__init__(size)
-        self._gpu = libcuda.device(device.index)
-        self._device_index = device.index
+        self._gpu = libcuda.device(device)
+        self._device_index = device
         self._export = Export(self._gpu, size)
         torch = sys.modules["torch"]
         with torch.inference_mode(False):
-            self._bytes = torch.as_tensor(self._export, device=device)
+            self._bytes = torch.as_tensor(self._export, device=f"cuda:{device}")
         if self._bytes.data_ptr() != self._export.address:
             raise Error("PyTorch copied the CUDA buffer instead of using it", StatusCode.INTERNAL)
         self._last_stream: int | None = None
@@ -38,7 +37,7 @@ class CudaBuffer(Buffer):
         self._form: tuple[int, int, int] | None = None
 
     def write(self, logits: Logits) -> None:
-        matrix, event = logits.matrix, self._export.event
+        matrix, event = logits.matrix.detach(), self._export.event
         if self._form != (form := (logits.rows, logits.vocab, logits.dtype)):
             with sys.modules["torch"].inference_mode(False):
                 used = self._bytes[: logits.rows * logits.row_bytes]
@@ -50,10 +49,7 @@ class CudaBuffer(Buffer):
             self._gpu.call("cuStreamWaitEvent", stream, event, 0)
         self._last_stream = stream
         self._rows.copy_(matrix)
-        self._gpu.call("cuEventRecord", event, stream)
-
-    def finish_write(self) -> None:
-        """The server waits for the event."""
+        self._gpu.call("cuEventRecord", event, stream)  # which the server waits for
 
     def ask(self, path: str, timeout: float) -> Lease:
         return self._export.offer(path, timeout)

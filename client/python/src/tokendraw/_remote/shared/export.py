@@ -6,7 +6,6 @@ import contextlib
 import os
 import select
 import socket
-import threading
 import time
 import weakref
 from ctypes import byref, c_uint64, c_void_p
@@ -75,17 +74,17 @@ class _Resources:
 # What a stalled server still had open. A thread of ours must not free it, since that would break
 # a graph that the caller is capturing, so the next export does.
 _overdue: list[_Resources] = []
-_overdue_lock = threading.Lock()
 
 
 class Export:
     """In the form that torch.as_tensor() wraps without a copy."""
 
     def __init__(self, gpu: libcuda.Device, size: int) -> None:
-        with _overdue_lock:
-            for resources in _overdue.copy():
-                if resources.free_if_closed():
-                    _overdue.remove(resources)
+        # Each is taken out first, so that two threads never free the same one.
+        with contextlib.suppress(IndexError):
+            for _ in range(len(_overdue)):
+                if not (resources := _overdue.pop(0)).free_if_closed():
+                    _overdue.append(resources)
         self._resources = resources = _Resources(gpu)
         finalizer = weakref.finalize(self, resources.retire)
         finalizer.atexit = False

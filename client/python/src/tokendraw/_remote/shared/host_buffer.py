@@ -17,7 +17,7 @@ from grpc import StatusCode
 from tokendraw._core import libcuda
 from tokendraw._core.errors import Error
 from tokendraw._core.logits import Logits
-from tokendraw._core.torch_cuda import current_stream
+from tokendraw._core.pytorch import current_stream
 from tokendraw._remote import fork
 from tokendraw._remote.shared.buffers import Buffer
 from tokendraw._remote.shared.lease import Lease
@@ -65,12 +65,14 @@ class HostBuffer(Buffer):
         self._copying: tuple[libcuda.Device, int] | None = None
 
     def write(self, logits: Logits) -> None:
-        if logits.on_gpu and self._start_transfer(logits):
+        if logits.is_cuda_tensor and self._start_transfer(logits):
             return
         shape, kind = (logits.rows, logits.vocab), "<i4" if logits.item_bytes == 4 else "<i2"
         rows = np.ndarray(shape, kind, self._bytes)
-        if logits.on_gpu:
-            sys.modules["torch"].from_numpy(rows).view(logits.matrix.dtype).copy_(logits.matrix)
+        if logits.is_cuda_tensor:
+            sys.modules["torch"].from_numpy(rows).view(logits.matrix.dtype).copy_(
+                logits.matrix.detach()
+            )
         else:
             rows[...] = logits.bits()
 
@@ -95,12 +97,11 @@ class HostBuffer(Buffer):
 
     def _start_transfer(self, logits: Logits) -> bool:
         """Has the GPU write straight to these pages, if it can."""
-        index = logits.device.index
+        index = logits.device
         gpu = libcuda.device(index)
         if self._may_pin:
             self._pin(gpu)
-        # A subclass need not keep its values where data_ptr() says.
-        if self._unpin is None or type(logits.matrix) is not sys.modules["torch"].Tensor:
+        if self._unpin is None:
             return False
         source, row_stride = logits.layout() or (0, 0)
         pitch, row_bytes = row_stride * logits.item_bytes, logits.row_bytes
@@ -152,9 +153,9 @@ class ArrayBuffer(HostBuffer):
         super().__init__(size)
         self._snapshots: list[bytes] = []
         # Taken before the fork, because the parent may write again before the child first runs.
-        fork.before(self, lambda buffer: buffer._snapshots.append(buffer.mapping[:]))
-        fork.in_parent(self, lambda buffer: buffer._snapshots and buffer._snapshots.pop(0))
-        fork.in_child(self, ArrayBuffer._make_private)
+        fork.at(fork.BEFORE, self, lambda buffer: buffer._snapshots.append(buffer.mapping[:]))
+        fork.at(fork.IN_PARENT, self, lambda buffer: buffer._snapshots and buffer._snapshots.pop(0))
+        fork.at(fork.IN_CHILD, self, ArrayBuffer._make_private)
 
     def _make_private(self) -> None:
         contents = self._snapshots[-1] if self._snapshots else self.mapping[:]

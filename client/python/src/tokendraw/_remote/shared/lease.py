@@ -7,7 +7,6 @@ import os
 import re
 import select
 import socket
-import threading
 import weakref
 from collections.abc import Callable
 
@@ -19,7 +18,7 @@ from tokendraw.v1 import lease_pb2
 from tokendraw.v1 import sampler_pb2 as pb
 
 MAX_PACKET_BYTES = 1 << 16
-# Release 0.1.0 tells only in words whether a lease could ever fit its quota.
+# Says whether a lease could ever fit its quota.
 _QUOTA = re.compile(r"needs (\d+), but \d+ of --\w+=(\d+)")
 
 
@@ -40,13 +39,14 @@ class Lease:
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.descriptors: list[int] = []
         self.has_ended = False
-        # Held by the step that is using the connection.
-        self.turn = threading.Lock()
+        # Names whoever is using the connection. Unlike with a lock, an exception that comes just
+        # after the turn was taken cannot hide who has it.
+        self.turn: dict[None, int] = {}
         self.poller = select.poll()
         self.poller.register(self.socket, select.POLLIN)
         self._ending = (self.socket, socket.SHUT_WR if watch else socket.SHUT_RDWR, os.getpid())
         self._free = weakref.finalize(self, _free, self.descriptors, *self._ending)
-        fork.in_child(self, Lease._disown)
+        fork.at(fork.IN_CHILD, self, Lease._disown)
         try:
             response = self._ask(path, request, timeout, watch)
         except BaseException:
@@ -59,7 +59,7 @@ class Lease:
         """Cancels the step in flight, if any, which then frees the descriptor that it waits on."""
         self.has_ended = True
         _hang_up(*self._ending)
-        if self.turn.acquire(blocking=False):
+        if self.turn.setdefault(None, id(self)) == id(self):
             self._free()
 
     def is_connected(self) -> bool:
@@ -85,7 +85,7 @@ class Lease:
             self.socket.connect(path)
             if watch is not None:
                 duplicate = self.socket.dup()
-                fork.in_child(duplicate, socket.socket.close)
+                fork.at(fork.IN_CHILD, duplicate, socket.socket.close)
                 watch(duplicate)
             packet = self._exchange(request.SerializeToString())
         except TimeoutError:

@@ -26,20 +26,22 @@ class LocalStep:
     A step that ends in any other way closes the lease, so that its reply cannot answer the next.
     """
 
-    __slots__ = ("_has_turn", "_lease", "_pieces", "_retry")
+    __slots__ = ("_lease", "_pieces", "_retry")
 
     def __init__(self, lease: Lease, retry: Retry) -> None:
-        self._has_turn = False
         self._lease = lease
         self._retry = retry
         self._pieces: list[bytes] = []
 
+    @property
+    def _has_turn(self) -> bool:
+        return self._lease.turn.get(None) == id(self)
+
     def send(self, packet: bytes) -> bool:
         """False if the step must go by gRPC, being too long or not the only one on this lease."""
         lease = self._lease
-        if len(packet) > lease.max_step_bytes or not lease.turn.acquire(False):
+        if len(packet) > lease.max_step_bytes or lease.turn.setdefault(None, id(self)) != id(self):
             return False
-        self._has_turn = True
         try:
             lease.socket.send(packet, socket.MSG_NOSIGNAL)
         except OSError as error:
@@ -114,8 +116,7 @@ class LocalStep:
         return response
 
     def _pass_turn(self) -> None:
-        self._has_turn = False
-        self._lease.turn.release()
+        self._lease.turn.clear()
         if self._lease.has_ended:
             self._lease.close()
 

@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from tokendraw._core.arrays import Array
 from tokendraw._core.errors import InvalidArgumentError
-from tokendraw._core.logits import Array, Logits, wire_dtype
+from tokendraw._core.logits import Logits, wire_dtype
 from tokendraw._remote import fork
 from tokendraw._remote.shared.buffers import Buffer
 from tokendraw._remote.shared.host_buffer import ArrayBuffer
@@ -41,7 +42,7 @@ class SharedBuffers:
         self._arrays: dict[int, ArrayBuffer] = {}
         self._all: weakref.WeakSet[Buffer] = weakref.WeakSet()
         self._start_afresh()
-        fork.in_child(self, SharedBuffers._start_afresh)
+        fork.at(fork.IN_CHILD, self, SharedBuffers._start_afresh)
 
     def lease(self, buffer: Buffer, timeout: float) -> Lease:
         return buffer.ask(self._path, timeout)
@@ -70,7 +71,7 @@ class SharedBuffers:
         """Call finish_write() on the place's buffer before the request is sent."""
         if self._owner != os.getpid():
             raise fork.inherited("this client")  # By a fork that ran none of Python's hooks.
-        on_gpu = logits.on_gpu
+        on_gpu = logits.is_cuda_tensor
         if self._arrays and not on_gpu and (layout := logits.layout()):
             address, row_stride = layout
             for start, array in self._arrays.copy().items():
@@ -103,4 +104,4 @@ class SharedBuffers:
         """The staging buffers that a child inherits are still its parent's pages."""
         self._owner = os.getpid()
         self._lock = threading.Lock()
-        self._pools: dict[object, Pool] = {}
+        self._pools: dict[int | None, Pool] = {}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 import time
 import weakref
-from typing import Any
 
 from tokendraw._remote.shared.buffers import Buffer
 from tokendraw._remote.shared.cuda_buffer import CudaBuffer
@@ -24,7 +23,7 @@ class Pool:
     While it holds leases, a thread ends those that have gone unused.
     """
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: int | None) -> None:
         self._device = device
         self._lock = threading.Lock()
         self._idle: list[Buffer] = []

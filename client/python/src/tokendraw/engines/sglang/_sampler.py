@@ -92,4 +92,4 @@ def _draw(
         # Unlike `kept`, this gives the kept set without a wait.
         options["logprobs"] = "drawn"
         options["logprob_token_ids"] = torch.arange(logits.shape[1], device=logits.device)
-    return sampler.sample(logits, filter_order="joint", draw="race", check=False, **options)
+    return sampler.sample(logits, filter_order="joint", check=False, **options)

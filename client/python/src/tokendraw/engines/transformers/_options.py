@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import torch
 
 from tokendraw._core.errors import InvalidArgumentError
-from tokendraw._core.parameters import PARAMETERS
+from tokendraw._core.parameters import PARAMETERS, PENALTIES
 
 _ID_LISTS = frozenset(["allowed_token_ids", "banned_token_ids"])
-_PENALTIES = frozenset(["repetition_penalty", "frequency_penalty", "presence_penalty"])
-CONTROLS = _ID_LISTS | _PENALTIES | {"logit_bias"}
+CONTROLS = _ID_LISTS | PENALTIES | {"logit_bias"}
 PER_SEQUENCE = CONTROLS.union(PARAMETERS)
 LOGPROBS = frozenset(["logprobs", "top_logprobs", "logprob_token_ids"])
 
@@ -73,9 +72,9 @@ def at_step(options: Mapping[str, Any], input_ids: Any, prompt_length: int) -> d
             f"prompt_length is {prompt_length}, but the input has {input_ids.shape[1]} tokens"
         )
     stepped = {**options, "offset": [(first + step) % 2**64 for first in options["offset"]]}
-    if not _PENALTIES.isdisjoint(options):
-        stepped["prompt_token_ids"] = input_ids[:, :prompt_length] if prompt_length else None
-        stepped["output_token_ids"] = input_ids[:, prompt_length:] if step else None
+    if not PENALTIES.isdisjoint(options):
+        stepped["prompt_token_ids"] = input_ids[:, :prompt_length]
+        stepped["output_token_ids"] = input_ids[:, prompt_length:]
     return stepped
 
 

@@ -12,12 +12,6 @@ from tokendraw._core.result import Result, Sampler
 from tokendraw.engines.transformers._options import CONTROLS, is_listed
 
 
-def kept_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The cutoff alone describes a kept set, unless logits are edited or the maxima can go."""
-    cutoff_suffices = options.keys().isdisjoint([*CONTROLS, "typical_p", "xtc_probability"])
-    return {"max_kept": 0} if cutoff_suffices else {"kept": True}
-
-
 def controlled(sampler: Sampler, scores: torch.Tensor, options: Mapping[str, Any]) -> torch.Tensor:
     """The scores after the sampler's biases, bans and penalties, less a constant for each row."""
     if CONTROLS.isdisjoint(options):
@@ -38,12 +32,8 @@ def controlled(sampler: Sampler, scores: torch.Tensor, options: Mapping[str, Any
 
 
 def warped(scores: torch.Tensor, result: Result, options: Mapping[str, Any]) -> torch.Tensor:
-    if "max_kept" in options:
-        dropped = scores < scores.new_tensor([kept.cutoff for kept in result.kept])[:, None]
-    else:
-        dropped = torch.ones_like(scores, dtype=torch.bool)
-        for row, kept in zip(dropped, result.kept, strict=True):
-            row[torch.tensor(kept.token_ids)] = False
+    ids = torch.arange(scores.shape[1], device=scores.device)
+    dropped = (result.kept_mask[:, ids // 32] >> ids % 32) & 1 == 0
     temperature = options.get("temperature", 1.0)
     if is_listed("temperature", temperature):
         temperature = scores.new_tensor([float(entry or 1) for entry in temperature])[:, None]

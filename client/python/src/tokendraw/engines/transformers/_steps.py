@@ -37,7 +37,7 @@ class Steps(transformers.LogitsProcessor):
         self._options = options | {"check": False}
         wants_scores = config.return_dict_in_generate and config.output_scores
         if wants_scores and self._sampling:
-            self._options |= _scores.kept_options(options)
+            self._options["kept_mask"] = True
         self.scores: tuple[Any, ...] | None = () if wants_scores else None
         self.finished = torch.zeros(len(input_ids), dtype=torch.bool, device=input_ids.device)
         self._logprobs: list[tuple[Logprobs, torch.Tensor]] = []

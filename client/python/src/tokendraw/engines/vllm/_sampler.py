@@ -143,7 +143,6 @@ class Sampler(StockSampler):
             # The new token's position, whatever preemption and drafts did on the way to it.
             offset=self.req_states.total_len.gpu,
             filter_order="min_p_first",
-            draw="race",
             check=False,
             **options,
         )

@@ -1,4 +1,4 @@
-"""The arrays that the binding writes, by its names for them, and the Result that they make."""
+"""The arrays that a call fills, by their names in tokendraw.h, and the Result that they make."""
 
 from __future__ import annotations
 
@@ -7,12 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from tokendraw._core.logits import Array
+from tokendraw._core.arrays import Array, Arrays
+from tokendraw._core.logits import Grid
 from tokendraw._core.result import Kept, Logprobs, Result
 from tokendraw._core.settings import Settings
-from tokendraw._in_process.arrays import Arrays
 
 Layout = dict[str, tuple[tuple[int, ...], str]]
+# Each array's field in Logprobs, here and in the proto, in the order of the dataclass.
+LOGPROB_FIELDS = {
+    "sampled_logprobs": "sampled",
+    "ranks": "ranks",
+    "top_ids": "top_token_ids",
+    "top_logprobs": "top",
+    "requested_logprobs": "requested",
+    "target_logprobs": "target",
+    "target_ranks": "target_rank",
+    "entropies": "entropy",
+}
 
 
 def output_layout(settings: Settings, vocab: int) -> Layout:
@@ -32,8 +43,10 @@ def output_layout(settings: Settings, vocab: int) -> Layout:
             layout["target_ranks"] = (outputs,), "int64"
         if settings.entropy:
             layout["entropies"] = (outputs,), "float32"
+    if settings.kept_mask:
+        layout["kept_mask"] = (outputs, (vocab + 31) // 32), "int32"
     if settings.kept:
-        listed = (outputs, listed_kept(settings, vocab))
+        listed = (outputs, vocab if settings.max_kept is None else min(settings.max_kept, vocab))
         layout["kept_counts"] = (outputs,), "int32"
         layout["kept_cutoffs"] = (outputs,), "float32"
         layout["kept_ids"] = listed, "int32"
@@ -41,31 +54,26 @@ def output_layout(settings: Settings, vocab: int) -> Layout:
     return layout
 
 
-def listed_kept(settings: Settings, vocab: int) -> int:
-    return vocab if settings.max_kept is None else min(settings.max_kept, vocab)
-
-
-def result_of(outputs: Mapping[str, Array], seed: Any) -> Result:
+def result_of(outputs: Mapping[str, Array], seed: Any, grid: Grid | None) -> Result:
     """All but `kept`, so nothing is read."""
-    result = Result(outputs["tokens"], seed, outputs["reasons"])
+    reasons = outputs["reasons"]
+    if grid:
+        outputs = {
+            name: array.reshape(*grid, *array.shape[1:])
+            for name, array in outputs.items()
+            if name != "reasons"
+        }
+    result = Result(outputs["tokens"], seed, reasons)
+    result.kept_mask = outputs.get("kept_mask")
     if "ranks" in outputs:
-        result.logprobs = Logprobs(
-            outputs["sampled_logprobs"],
-            outputs["ranks"],
-            outputs["top_ids"],
-            outputs["top_logprobs"],
-            outputs["requested_logprobs"],
-            outputs.get("target_logprobs"),
-            outputs.get("target_ranks"),
-            outputs.get("entropies"),
-        )
+        result.logprobs = Logprobs(*[outputs.get(name) for name in LOGPROB_FIELDS])
     return result
 
 
 def kept_of(outputs: Mapping[str, Array], arrays: Arrays) -> list[Kept]:
     counts, cutoffs = outputs["kept_counts"].tolist(), outputs["kept_cutoffs"].tolist()
-    ids = arrays.to_numpy(outputs["kept_ids"][:, : max(counts)])
-    probs = arrays.to_numpy(outputs["kept_probs"][:, : max(counts)])
+    ids = arrays.to_numpy(outputs["kept_ids"][:, : max(counts, default=0)])
+    probs = arrays.to_numpy(outputs["kept_probs"][:, : max(counts, default=0)])
     return [
         Kept(count, cutoffs[row], ids[row, :count].astype(np.int64), probs[row, :count].copy())
         for row, count in enumerate(counts)

@@ -1,0 +1,153 @@
+"""A batch's columns as the fields of a request, which has no slots, padding or dense histories."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from grpc import StatusCode
+from numpy.typing import NDArray
+
+from tokendraw._core.arrays import Array
+from tokendraw._core.batch import Batch
+from tokendraw._core.errors import CONVERSION_ERRORS, Error, InvalidArgumentError
+from tokendraw._core.host_values import PADDING, Ids, any_ids, ids_below
+from tokendraw._core.logits import Logits
+from tokendraw._core.parameters import PARAMETERS
+from tokendraw.v1 import sampler_pb2 as pb
+
+# A request lists a token as often as it was counted, and no server takes more than this.
+_MAX_COUNTED = 1 << 26
+
+
+class Fields(Batch):
+    """A field of Params is in `common` or, with an entry for each sequence, in `own`."""
+
+    drafts: list[pb.Draft] | None = None
+    has_lists = False
+
+    def __init__(self, logits: Array, options: Mapping[str, Any]) -> None:
+        super().__init__(Logits(logits, options.get("drafts") is not None), options, False)
+        self.common: dict[str, Any] = {}
+        self.own: dict[str, list[Any]] = {}
+        self.mask: NDArray[Any] | None = self.columns.get("mask")
+        try:
+            for name, column in self.columns.items():
+                if type(column) in (int, float):
+                    self.common[name] = column
+                elif column is not None:
+                    self._add(name, column)
+        except CONVERSION_ERRORS as error:
+            raise InvalidArgumentError(f"{name}: {error}") from None
+        if self.has_lists and self.sequences > 1 and (self.own or "indices" in self.columns):
+            self._mask_common_lists()
+
+    def streams(self) -> list[int]:
+        """Each sequence's stream. Only sequences that share one seed need telling apart."""
+        if "stream" in self.own:
+            return self.own["stream"]
+        first = self.common.get("stream", 0)
+        if "seed" in self.own:
+            return [first] * self.sequences
+        return [(first + sequence) % 2**32 for sequence in range(self.sequences)]
+
+    def _add(self, name: str, column: Any) -> None:
+        vocab = self.logits.vocab
+        if name in PARAMETERS:
+            self._add_numbers(name, column)
+        elif name in ("allowed_token_ids", "banned_token_ids"):
+            self._add_ids(name, column, lambda ids: ids_below(vocab, ids[ids != PADDING]))
+        elif name in ("prompt_token_ids", "output_token_ids"):
+            self._add_ids(name, column, lambda ids: ids[(ids >= 0) & (ids < vocab)])
+        elif name == "prompt_mask":
+            self._add_ids("prompt_token_ids", column, lambda words: _set_bits(words, vocab))
+        elif name == "output_token_counts":
+            self._add_ids("output_token_ids", column[..., :vocab], self._counted)
+        elif name == "logit_bias_ids":
+            values = self.columns["logit_bias_values"]
+            if _is_shared(column):
+                self.common["logit_bias"] = _bias_map(column, values)
+            else:
+                self.own["logit_bias"] = [_bias_map(column[at], values[at]) for at in self._used()]
+        elif name == "drafts":
+            tokens, parents = self._each(column), self._each(self.columns.get("draft_parents"))
+            self.drafts = [
+                pb.Draft(token_ids=own, parents=its)
+                for own, its in zip(tokens, parents, strict=True)
+            ]
+
+    def _used(self) -> Iterable[int]:
+        return range(self.sequences) if self.slots is None else self.slots
+
+    def _add_numbers(self, name: str, column: NDArray[Any]) -> None:
+        convert, dtype, _ = PARAMETERS[name]
+        if dtype != "float64":
+            # Engines keep 64-bit seeds and offsets in signed arrays, whose bits are what counts.
+            column = column.astype(np.uint64 if dtype == "uint64" else np.int64)
+        values = column.tolist()
+        if column.ndim:
+            self.own[name] = [convert(values[at]) for at in self._used()]
+        else:
+            self.common[name] = convert(values)
+
+    def _add_ids(self, name: str, column: Any, convert: Callable[[Any], Any]) -> None:
+        """Adds to the ids that the field has already."""
+        self.has_lists = True
+        if _is_shared(column) and name not in self.own:
+            self.common[name] = _joined(self.common.get(name), convert(column))
+            return
+        before = self.own.get(name) or [self.common.pop(name, None)] * self.sequences
+        rows = [column if _is_shared(column) else column[at] for at in self._used()]
+        self.own[name] = [
+            ids if row is None else _joined(ids, convert(row))
+            for ids, row in zip(before, rows, strict=True)
+        ]
+
+    def _counted(self, counts: NDArray[Any]) -> Ids:
+        if counts.sum(dtype=np.int64) > _MAX_COUNTED:
+            message = (
+                f"output_token_counts: a row that adds up to over {_MAX_COUNTED} cannot be sent"
+            )
+            raise Error(message, StatusCode.RESOURCE_EXHAUSTED)
+        return np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+
+    def _each(self, lists: Any) -> list[Any]:
+        rows = [lists] * self.sequences if lists is None or _is_shared(lists) else lists
+        return [None if ids is None else any_ids(ids).tolist() for ids in rows]
+
+    def _mask_common_lists(self) -> None:
+        """Each sequence's Params would repeat these lists, but all can share one row of a mask."""
+        vocab = self.logits.vocab
+        for name, is_allowed in ("allowed_token_ids", True), ("banned_token_ids", False):
+            if len(self.common.get(name, ())) * self.sequences > vocab // 8:
+                bits = np.full(-(-vocab // 32) * 32, not is_allowed)
+                bits[self.common.pop(name)] = is_allowed
+                words = np.packbits(bits, bitorder="little").view("<u4")
+                if self.mask is not None:
+                    width = min(len(words), self.mask.shape[-1])
+                    words = words[:width] & self.mask[..., :width].astype(np.uint32)
+                self.mask = words
+
+
+def _is_shared(lists: Any) -> bool:
+    return type(lists) is not list and lists.ndim == 1
+
+
+def _joined(first: NDArray[Any] | None, second: NDArray[Any]) -> NDArray[Any]:
+    return second if first is None else np.concatenate([first, second])
+
+
+def _set_bits(words: NDArray[Any], vocab: int) -> NDArray[Any]:
+    bits = np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little")
+    return np.flatnonzero(bits[:vocab])
+
+
+def _bias_map(ids: NDArray[Any] | None, values: NDArray[Any]) -> dict[int, float] | None:
+    if ids is None:
+        return None
+    listed = ids != PADDING
+    biases = dict(zip(any_ids(ids[listed]).tolist(), values[listed].tolist(), strict=True))
+    if len(biases) < listed.sum():
+        raise ValueError("a token id is listed twice")
+    return biases
