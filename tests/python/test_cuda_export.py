@@ -1,10 +1,12 @@
-"""The life of memory that is offered over CUDA IPC, with stand-ins for the driver and server."""
+"""The life of memory that the package takes from CUDA, with stand-ins for the driver and server."""
 
+import ctypes
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+from tokendraw._core import libcuda
 from tokendraw._remote.shared import export
 from tokendraw.v1 import lease_pb2
 from tokendraw.v1 import sampler_pb2 as pb
@@ -79,3 +81,21 @@ def test_memory_that_a_stalled_server_holds_is_freed_later(listener, monkeypatch
         assert "cuMemFree_v2" not in gpu.calls
     export.Export(MigGpu(), 1024)
     assert "cuMemFree_v2" in gpu.calls
+
+
+def test_managed_memory_lasts_as_long_as_a_view_of_its_array(monkeypatch):
+    memory, freed = (ctypes.c_int64 * 6)(), []
+
+    def call(name, *arguments):
+        if name == "cuMemAllocManaged":
+            assert arguments[1] == ctypes.sizeof(memory)
+            arguments[0]._obj.value = ctypes.addressof(memory)
+        elif name == "cuMemFree_v2":
+            freed.append(arguments[0].value)
+
+    monkeypatch.setattr(libcuda, "_call", call)
+    row = libcuda.Device(0).managed_array((2, 3), "int64")[1]
+    row[:] = 7
+    assert (list(memory), freed) == ([0, 0, 0, 7, 7, 7], [])
+    del row
+    assert freed == [ctypes.addressof(memory)]

@@ -82,7 +82,8 @@ def test_views_dtypes_and_options_on_the_gpu(sampler, client, logits):
     mask = torch.full((20,), -2, dtype=torch.int32, device="cuda")
     for view in (logits[1:, 1:999], logits[3].half(), logits[:, :600].float().T, logits[:, ::2]):
         rows = len(view) if view.ndim == 2 else 1
-        options = dict(seed=1, offset=0, temperature=torch.linspace(0, 2, rows).cuda(), mask=mask)
+        words = mask[: -(-view.shape[-1] // 32)]
+        options = dict(seed=1, offset=0, temperature=torch.linspace(0, 2, rows).cuda(), mask=words)
         assert_same_result(sampler.sample(view, **options), client.sample(view.cpu(), **options))
 
 

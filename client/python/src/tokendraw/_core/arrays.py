@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from tokendraw._core import libcuda, pytorch
 Array = Any
 # Makes an uninitialised dense array of one or two dimensions, given its dtype's name.
 Empty = Callable[[tuple[int, ...], str], Array]
+# The names of the dtypes that an array may have, and whether it is a matrix or flat.
+Form = tuple[frozenset[str], bool]
 
 # A device is a GPU's index, or one of these.
 HOST = -1
@@ -76,6 +79,9 @@ class Arrays:
             return self.export(array)
         return self.to_numpy(array)
 
+    def export_as_is(self, value: Any, form: Form, entries: int | None, device: int) -> Any:
+        """A short cut for a plain array on `device` that has this form. None for anything else."""
+
     def allocator(self, like: Array, device: int) -> Empty:
         return np.empty
 
@@ -103,12 +109,9 @@ class _TorchArrays(Arrays):
 
     def plain(self, array: Array) -> Array:
         try:
-            if (
-                type(array) is self._tensor
-                # Without memory, the address is only the view's offset.
-                and array.data_ptr() > 8 * array.storage_offset()
-                and not (array.is_neg() or array.is_nested)
-            ):
+            is_simple = type(array) is self._tensor and not (array.is_neg() or array.is_nested)
+            # Without memory, the address is only the view's offset, which is far below 2^40.
+            if is_simple and ((at := array.data_ptr()) >> 40 or at > 8 * array.storage_offset()):
                 return array
         except RuntimeError:
             pass
@@ -138,6 +141,22 @@ class _TorchArrays(Arrays):
         if array.is_cpu or (array.is_cuda and array.get_device() == device):
             return self.export(array)
         return self.export(array.to("cpu" if device == HOST else device))
+
+    def export_as_is(self, value: Any, form: Form, entries: int | None, device: int) -> Any:
+        try:
+            if (
+                type(value) is self._tensor
+                and dtype_name(value.dtype) in form[0]
+                and value.get_device() == device
+                and value.data_ptr() >> 40
+                and not value.is_neg()
+            ):
+                if form[1] is False:
+                    return self.export(value) if value.shape == (entries,) else None
+                if len(shape := value.shape) == 2 and shape[0] == entries and shape[1]:
+                    return self.export(self.with_dense_rows(value))
+        except RuntimeError:
+            return None
 
     def allocator(self, like: Array, device: int) -> Empty:
         if device == HOST and self._empty_on_host:
@@ -197,8 +216,6 @@ class _JaxArrays(Arrays):
     own, waits again, and only then gives the results to JAX.
     """
 
-    _DLPACK_CPU, _DLPACK_CUDA = 1, 2
-
     def __init__(self, jax: Any) -> None:
         super().__init__(jax.numpy)
         self._jax = jax
@@ -210,8 +227,8 @@ class _JaxArrays(Arrays):
         return array
 
     def device_of(self, array: Array) -> int:
-        kind, index = array.__dlpack_device__()
-        return {self._DLPACK_CPU: HOST, self._DLPACK_CUDA: int(index)}.get(kind, UNSUPPORTED)
+        kind, index = array.__dlpack_device__()  # DLPack numbers the CPU 1, and CUDA 2
+        return {1: HOST, 2: int(index)}.get(kind, UNSUPPORTED)
 
     def cast(self, array: Array, dtype: str) -> Array:
         # Has 32 bits in place of 64, unless jax_enable_x64 is set.
@@ -242,18 +259,18 @@ def _has_dense_rows(shape: tuple[int, ...], strides: tuple[int, ...], item: int)
 
 NUMPY = Arrays(np)
 _LIBRARIES = {
-    "torch": ("Tensor", _TorchArrays),
-    "cupy": ("ndarray", _CupyArrays),
-    "jax": ("Array", _JaxArrays),
+    "torch": (attrgetter("Tensor"), _TorchArrays),
+    "cupy": (attrgetter("ndarray"), _CupyArrays),
+    "jax": (attrgetter("Array", "core.Tracer"), _JaxArrays),
 }
 
 
 class _ArraysByType(dict[type, Arrays | None]):
     def __missing__(self, kind: type) -> Arrays | None:
         found = NUMPY if hasattr(kind, "__array__") else None
-        for name, (array_type, make) in _LIBRARIES.items():
+        for name, (types_of, make) in _LIBRARIES.items():
             library = sys.modules.get(name)
-            if library is not None and issubclass(kind, getattr(library, array_type)):
+            if library is not None and issubclass(kind, types_of(library)):
                 found = make(library)
         return self.setdefault(kind, found)
 

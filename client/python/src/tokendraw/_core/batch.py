@@ -10,20 +10,25 @@ from typing import Any
 import numpy as np
 
 from tokendraw._core import host_values
-from tokendraw._core.arrays import ARRAYS, HOST, NUMPY, Array, Arrays, as_array, dtype_name
+from tokendraw._core.arrays import HOST, NUMPY, Array, Arrays, Form, as_array, dtype_name
 from tokendraw._core.errors import CONVERSION_ERRORS, InvalidArgumentError
 from tokendraw._core.host_values import any_ids, ids_below, is_list, one_or_each
 from tokendraw._core.logits import Logits
 from tokendraw._core.parameters import PARAMETERS, PENALTIES
 from tokendraw._core.settings import Settings
 
-_HISTORIES = frozenset(
-    ["prompt_token_ids", "output_token_ids", "prompt_mask", "output_token_counts"]
-)
 # The dtypes that the library reads. Other integers are widened where they lie.
 _IDS = frozenset(["int32", "int64"])
 _INTEGERS = _IDS | {"uint32", "uint64"}
 _NUMBERS = _INTEGERS | {"float16", "bfloat16", "float32", "float64"}
+_SCALARS = frozenset([int, float, str])
+_ID_LISTS = ("allowed_token_ids", "banned_token_ids", "prompt_token_ids", "output_token_ids")
+_HISTORIES = frozenset([*_ID_LISTS[2:], "prompt_mask", "output_token_counts"])
+# The forms in which engines keep options, which need no conversion.
+_FORMS: dict[str, Form] = dict.fromkeys(_ID_LISTS, (_IDS, True)) | {
+    name: (_NUMBERS if parameter.dtype == "float64" else _INTEGERS, False)
+    for name, parameter in PARAMETERS.items()
+}
 _MAX_COUNT = 2**29 - 2**10
 _NOTHING_ALLOWED = "an empty list allows no token; pass None to allow all, or leave the row out"
 
@@ -57,20 +62,21 @@ class Batch(Settings):
         self.sequences = self.outputs
         # The length of what is given for each sequence or, once it is known, for each slot.
         self._entries: int | None = self.outputs
-        columns = self.columns
+        self.seed = options.get("seed")
+        columns, as_is, device = self.columns, logits.arrays.export_as_is, logits.device
         try:
-            if not _FIRST.keys().isdisjoint(options):
+            if "slots" in options or "drafts" in options or "draft_parents" in options:
                 for name, read in _FIRST.items():
                     if (value := options.get(name)) is not None:
                         read(self, name, *as_array(value))
             for name, value in options.items():
-                if value is None or name not in _READERS:
-                    continue
-                if type(value) in (int, float, str) and name in PARAMETERS:
+                kind, form = type(value), _FORMS.get(name)
+                if kind in _SCALARS and name in PARAMETERS:
                     columns[name] = PARAMETERS[name].convert(value)
-                else:
-                    arrays, value = as_array(value)
-                    _READERS[name](self, name, arrays, value)
+                elif form and in_place and (column := as_is(value, form, self._entries, device)):
+                    columns[name] = column
+                elif name in _READERS and value is not None:
+                    _READERS[name](self, name, *as_array(value))
         except CONVERSION_ERRORS as error:
             raise InvalidArgumentError(f"{name}: {error}") from None
         if "seed" in columns and ("offset" not in columns or self._given):
@@ -78,21 +84,21 @@ class Batch(Settings):
         if not PENALTIES.isdisjoint(columns) and _HISTORIES.isdisjoint(columns):
             self._check_penalties(options)
         if "seed" not in columns:
-            columns["seed"] = _fresh_seed()
+            self.seed = columns["seed"] = _fresh_seed()
         columns.setdefault("offset", 0)
-        if type(columns["seed"]) is int:
-            self.seed: Any = columns["seed"]
+
+    def _length(self, values: Any) -> int:
+        return len(as_array(values)[1])
 
     def _parameter(self, name: str, arrays: Arrays | None, value: Any) -> None:
         convert, dtype, default = PARAMETERS[name]
         if arrays:
-            readable = _NUMBERS if dtype == "float64" else _INTEGERS
-            if dtype_name(value.dtype) not in readable:
+            if dtype_name(value.dtype) not in _FORMS[name][0]:
                 value = _widened(arrays, value, bools=True)
             if (shape := value.shape) and shape != (self._entries,):
                 self._check_entries(*_checked(shape, "a number or a flat array", 1))
             if name == "seed":
-                self.seed = value if self._stays_on_gpu(arrays, value) else value.tolist()
+                self.seed = value if self._in_place else value.tolist()
             self.columns[name] = (
                 arrays.export_to(value, self.logits.device)
                 if self._in_place
@@ -100,7 +106,9 @@ class Batch(Settings):
             )
         elif is_list(value):
             self._check_entries(len(value))
-            entries = host_values.each(value, lambda entry: convert(host_values.unwrapped(entry)))
+            if not _SCALARS.issuperset(map(type, value)):
+                value = host_values.each(value, host_values.unwrapped)
+            entries = host_values.each(value, convert)
             if None in entries:
                 self._given = {**self._given, name: np.array([x is not None for x in entries])}
                 fill: Callable[[], int] = _fresh_seed if name == "seed" else lambda: default
@@ -131,7 +139,11 @@ class Batch(Settings):
 
     def _biases(self, name: str, _: Arrays | None, value: Any) -> None:
         convert = functools.partial(host_values.biases, self.logits.vocab)
-        if type(value) in (tuple, list) and len(value) == 2 and all(ARRAYS[type(x)] for x in value):
+        if (
+            type(value) in (tuple, list)
+            and len(value) == 2
+            and all(hasattr(x, "__array__") for x in value)
+        ):
             (id_arrays, ids), (arrays, values) = map(as_array, value)
             if not (id_arrays and arrays) or tuple(ids.shape) != tuple(values.shape):
                 raise ValueError("the ids and the values must be numbers in arrays of one shape")
@@ -345,14 +357,9 @@ _FIRST: dict[str, Reader] = {
 }
 _READERS: dict[str, Reader] = {
     **dict.fromkeys(PARAMETERS, Batch._parameter),
-    "allowed_token_ids": Batch._id_lists,
-    "banned_token_ids": Batch._id_lists,
-    "prompt_token_ids": Batch._id_lists,
-    "output_token_ids": Batch._id_lists,
+    **dict.fromkeys(_ID_LISTS, Batch._id_lists),
+    **dict.fromkeys(["mask", "prompt_mask", "output_token_counts"], Batch._words),
     "logit_bias": Batch._biases,
-    "output_token_counts": Batch._words,
-    "prompt_mask": Batch._words,
-    "mask": Batch._words,
     "indices": Batch._indices,
     "target_ids": Batch._target_ids,
     "logprob_token_ids": Batch._logprob_token_ids,

@@ -19,6 +19,8 @@ Ids = NDArray[np.int32]
 
 
 def is_list(value: Any) -> bool:
+    if type(value) in (list, int):
+        return type(value) is list
     if ARRAYS[type(value)]:
         return bool(getattr(value, "ndim", 1))
     return isinstance(value, Collection) and not isinstance(value, str | bytes | Mapping)
@@ -42,7 +44,7 @@ def one_or_each(value: Any, convert: Callable[[Any], Any]) -> Any:
 
 
 def ordered(values: Any) -> Any:
-    if isinstance(values, Set):
+    if type(values) is not list and isinstance(values, Set):
         raise TypeError("a set has no order; give a list")
     return values
 

@@ -104,7 +104,3 @@ class Logits:
             matrix = pinned.copy_(matrix)
         bits: NDArray[Any] = matrix.cpu().numpy()
         return bits
-
-    def alike(self, values: NDArray[Any]) -> Array:
-        """`values` as the kind of array that the logits are, on their device."""
-        return self.arrays.from_numpy(values, self.matrix)

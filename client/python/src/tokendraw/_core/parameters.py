@@ -27,12 +27,14 @@ def real(value: Any) -> float:
 
 
 def integer(low: int, end: int) -> Callable[[Any], int]:
-    def convert(value: Any) -> int:
-        # JSON does not tell 40.0 from 40. From 2^53 on, a float may have lost digits.
-        is_whole = type(value) is float and value.is_integer() and abs(value) < 2**53
-        if not low <= (number := int(value) if is_whole else operator.index(value)) < end:
-            raise ValueError(f"{number} is outside [{low}, {end - 1}]")
-        return number
+    def convert(value: Any) -> Any:
+        if type(value) is not int:
+            # JSON does not tell 40.0 from 40. From 2^53 on, a float may have lost digits.
+            is_whole = type(value) is float and value.is_integer() and abs(value) < 2**53
+            value = int(value) if is_whole else operator.index(value)
+        if not low <= value < end:
+            raise ValueError(f"{value} is outside [{low}, {end - 1}]")
+        return value
 
     return convert
 

@@ -85,12 +85,12 @@ class Result:
 
     @property
     def seed(self) -> int | list[int]:
-        """With the call's offset, or 0, this repeats its draws. A GPU's array is read only now."""
+        """With the call's offset, or 0, this repeats its draws. An array is read only now."""
         seed: Any = self._seed
         if is_compiling():
             return self._seed
         seed = seed.tolist() if hasattr(seed, "tolist") else seed
-        return [entry % 2**64 for entry in seed] if isinstance(seed, list) else int(seed % 2**64)
+        return [entry % 2**64 for entry in seed] if isinstance(seed, list) else int(seed) % 2**64
 
     @property
     def errors(self) -> dict[int, str]:

@@ -88,12 +88,8 @@ class Scoring:
 
 
 def _matrices(logits: Array) -> list[Array]:
-    if logits.ndim > 2 and math.prod(logits.shape[1:]) >= _WORTH_A_CALL and _is_strided(logits):
-        return [matrix for block in logits for matrix in _matrices(block)]
+    if logits.ndim > 2 and math.prod(logits.shape[1:]) >= _WORTH_A_CALL:
+        is_strided = hasattr(logits, "flags") and not logits.flags.c_contiguous
+        if is_strided or (hasattr(logits, "is_contiguous") and not logits.is_contiguous()):
+            return [matrix for block in logits for matrix in _matrices(block)]
     return [logits.reshape(math.prod(logits.shape[:-1]), logits.shape[-1])]
-
-
-def _is_strided(array: Array) -> bool:
-    if hasattr(array, "is_contiguous"):
-        return not array.is_contiguous()
-    return hasattr(array, "flags") and not array.flags.c_contiguous

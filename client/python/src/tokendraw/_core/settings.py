@@ -13,7 +13,7 @@ from tokendraw.v1 import sampler_pb2 as pb
 
 
 def _flag(value: Any) -> bool:
-    if isinstance(value, (str, list, tuple)):
+    if type(value) is not bool and isinstance(value, (str, list, tuple)):
         raise TypeError(f"expected True or False, not {value!r}")
     return bool(value)
 
@@ -69,17 +69,15 @@ class Settings:
 
     def _measure(self, name: str, value: Any) -> None:
         if name == "logprob_token_ids":
-            self.num_requested = 0 if value is None else _length(value)
+            self.num_requested = 0 if value is None else self._length(value)
         elif name == "target_ids":
             self.has_targets = value is not None
         elif name != "indices":
             close = difflib.get_close_matches(name, Options.__annotations__, n=1)
             raise TypeError("no such option" + "".join(f"; try {other}" for other in close))
         elif value is not None:
-            self.outputs = _length(value)
+            self.outputs = self._length(value)
 
-
-def _length(values: Any) -> int:
-    # len() of a tensor would turn a size that torch.compile keeps symbolic into a constant.
-    length: int = values.shape[0] if getattr(values, "ndim", 0) else len(values)
-    return length
+    def _length(self, values: Any) -> Any:
+        # len() of a tensor would turn a size that torch.compile keeps symbolic into a constant.
+        return values.shape[0] if getattr(values, "ndim", 0) else len(values)

@@ -1,23 +1,14 @@
-"""Refuses to capture a call that a CUDA graph could not replay correctly."""
+"""Why a CUDA graph could not replay a call correctly."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from grpc import StatusCode
-
-from tokendraw._core.arrays import ARRAYS, Arrays
-from tokendraw._core.errors import Error
+from tokendraw._core.arrays import ARRAYS
 from tokendraw._core.settings import Settings
 
 
-def check_capture(options: dict[str, Any], settings: Settings, arrays: Arrays, device: int) -> None:
-    # Asking CUDA is the slower test, so it comes second.
-    if (obstacle := _obstacle(options, settings, device)) and arrays.is_capturing(device):
-        raise Error(obstacle, StatusCode.FAILED_PRECONDITION)
-
-
-def _obstacle(options: dict[str, Any], settings: Settings, device: int) -> str | None:
+def capture_obstacle(options: dict[str, Any], settings: Settings, device: int) -> str | None:
     offset, temperature = options.get("offset"), options.get("temperature")
     if offset is not None or type(temperature) not in (int, float) or temperature != 0:
         arrays = ARRAYS[type(offset)]

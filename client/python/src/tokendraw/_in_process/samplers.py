@@ -18,7 +18,7 @@ from tokendraw._core.pytorch import is_compiling
 from tokendraw._core.result import Result, RowError
 from tokendraw._core.scores import Scores, Scoring
 from tokendraw._in_process.binding import load_binding
-from tokendraw._in_process.graphs import check_capture
+from tokendraw._in_process.graphs import capture_obstacle
 from tokendraw._in_process.registry import NUMBERS, SAMPLERS
 
 if TYPE_CHECKING:
@@ -75,11 +75,13 @@ class InProcessSampler:
 
     def _run(self, given: Array, options: Any) -> tuple[Result, dict[str, Array]]:
         logits = Logits(given, options.get("drafts") is not None)
-        if logits.device not in self._devices:
+        if (device := logits.device) not in self._devices:
             raise InvalidArgumentError(self._wrong_device)
         batch = Batch(logits, options, True)
-        if logits.device != HOST:
-            check_capture(options, batch, logits.arrays, logits.device)
+        # Asking CUDA is the slower test, so it comes second.
+        obstacle = device != HOST and capture_obstacle(options, batch, device)
+        if obstacle and logits.arrays.is_capturing(device):
+            raise Error(obstacle, StatusCode.FAILED_PRECONDITION)
         try:
             outputs = self._launch(logits, batch)
         except self._binding.Failure as failure:

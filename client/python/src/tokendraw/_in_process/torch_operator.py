@@ -149,15 +149,12 @@ def _describe_scores(_number: int, logits: torch.Tensor, *_: Any) -> list[torch.
     return [logits.new_empty(logits.shape[:-1], dtype=dtype) for dtype in dtypes]
 
 
-torch.library.define(
-    "tokendraw::sample",
-    "(SymInt sampler, Tensor logits, str options, Tensor[] tensors, SymInt[] halves, float[] reals)"
-    " -> Tensor[]",
-)
-torch.library.impl("tokendraw::sample", "default", _sample)
-torch.library.register_fake("tokendraw::sample", _describe_outputs)
-torch.library.define(
-    "tokendraw::score", "(SymInt sampler, Tensor logits, Tensor ids, bool check) -> Tensor[]"
-)
-torch.library.impl("tokendraw::score", "default", _score)
-torch.library.register_fake("tokendraw::score", _describe_scores)
+def _register(name: str, arguments: str, run: Any, describe: Any) -> None:
+    torch.library.define(name, f"(SymInt sampler, Tensor logits, {arguments}) -> Tensor[]")
+    torch.library.impl(name, "default", run)
+    torch.library.register_fake(name, describe)
+
+
+_PARTS = "str options, Tensor[] tensors, SymInt[] halves, float[] reals"
+_register("tokendraw::sample", _PARTS, _sample, _describe_outputs)
+_register("tokendraw::score", "Tensor ids, bool check", _score, _describe_scores)

@@ -152,7 +152,7 @@ class AsyncClient(Endpoint):
         async with self._leasing:
             self._channels.check_open()
             if buffer.lease is None:
-                lease = await asyncio.to_thread(self._buffers.lease, buffer, retry.remaining())
+                lease = await asyncio.to_thread(buffer.ask, self._buffers.path, retry.remaining())
                 if self._channels.closed:
                     lease.close()
                 self._channels.check_open()

@@ -164,7 +164,7 @@ class Client(Endpoint):
                 raise LocalError(StatusCode.DEADLINE_EXCEEDED, "another lease had no answer")
             self._channels.check_open()
             if buffer.lease is None:
-                buffer.adopt(self._buffers.lease(buffer, retry.remaining()))
+                buffer.adopt(buffer.ask(self._buffers.path, retry.remaining()))
             if self._channels.closed:
                 buffer.release()  # close() came too early to see this lease.
         except NoRoomError:

@@ -25,7 +25,8 @@ def result_of(batch: Fields, replies: Sequence[tuple[Part, pb.SampleResponse]]) 
     if batch.num_samples:
         tokens = tokens.reshape(batch.outputs, batch.num_samples)
     reasons = {part.outputs[bad.row]: bad.reason for part, reply in replies for bad in reply.errors}
-    arrays = {"tokens": batch.logits.alike(tokens), "reasons": reasons}
+    alike, matrix = batch.logits.arrays.from_numpy, batch.logits.matrix
+    arrays = {"tokens": alike(tokens, matrix), "reasons": reasons}
     if batch.kept or batch.kept_mask or batch.logprobs:
         has_token = ((tokens[:, 0] if batch.num_samples else tokens) >= 0).tolist()
         details = {
@@ -36,7 +37,7 @@ def result_of(batch: Fields, replies: Sequence[tuple[Part, pb.SampleResponse]]) 
         }
         for name, (shape, dtype) in outputs.output_layout(batch, batch.logits.vocab).items():
             if name in outputs.LOGPROB_FIELDS or name == "kept_mask":
-                arrays[name] = batch.logits.alike(_report(name, np.empty(shape, dtype), details))
+                arrays[name] = alike(_report(name, np.empty(shape, dtype), details), matrix)
     result = outputs.result_of(arrays, batch.seed, batch.logits.grid)
     if batch.kept:
         result.kept = [_kept(details.get(output)) for output in range(batch.outputs)]
@@ -54,16 +55,11 @@ def _kept(details: pb.Details | None) -> Kept:
 def _report(name: str, array: Any, details: dict[int, pb.Details]) -> Any:
     """Fills `array` as the library would. `details` lacks the outputs that have no token."""
     array[...] = np.nan if array.dtype.kind == "f" else -1 if name == "top_ids" else 0
-    rows = array if array.ndim == 2 else array[:, None]
+    rows, field = array if array.ndim == 2 else array[:, None], outputs.LOGPROB_FIELDS.get(name)
     for output, detail in details.items():
-        if name == "kept_mask":
-            rows[output] = np.frombuffer(detail.kept_mask, "<i4")
-        elif isinstance(
-            values := getattr(detail.logprobs, outputs.LOGPROB_FIELDS[name]), int | float
-        ):
-            array[output] = values
-        else:
-            rows[output, : len(values)] = values[:]
-            if name == "top_logprobs":
-                rows[output, len(values) :] = -np.inf
+        values = getattr(detail.logprobs, field) if field else np.frombuffer(detail.kept_mask, "i4")
+        values = [values] if type(values) in (int, float) else values[:]
+        rows[output, : len(values)] = values
+        if name == "top_logprobs":
+            rows[output, len(values) :] = -np.inf
     return array

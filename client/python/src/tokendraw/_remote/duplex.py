@@ -65,8 +65,9 @@ class StreamStep:
 class _Rpc:
     """The steps in flight, and the stream's place on a channel."""
 
-    def __init__(self, channels: Channels) -> None:
-        self._channel, self._vacate = channels.for_stream()
+    def __init__(self, channels: Channels, messages: object) -> None:
+        channel, self._vacate = channels.for_stream()
+        self._rpc = channel.stream(messages)
         self._ids = itertools.count(1)
         self._waiting: dict[int, Callable[[Outcome], object]] = {}
         self._ending: AttemptError | None = None
@@ -98,9 +99,8 @@ class _Rpc:
 
 class Duplex(_Rpc):
     def __init__(self, channels: Channels) -> None:
-        super().__init__(channels)
         self._outgoing: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._rpc = self._channel.stream(iter(self._outgoing.get, None))
+        super().__init__(channels, iter(self._outgoing.get, None))
         self._owner = os.getpid()
         threading.Thread(target=self._read, name="tokendraw-stream", daemon=True).start()
 
@@ -127,9 +127,8 @@ class Duplex(_Rpc):
 
 class AsyncDuplex(_Rpc):
     def __init__(self, channels: Channels) -> None:
-        super().__init__(channels)
         self._outgoing: asyncio.Queue[bytes | None] = asyncio.Queue()
-        self._rpc = self._channel.stream(self._messages())
+        super().__init__(channels, self._messages())
         self._reader = asyncio.create_task(self._read())
 
     def send(self, call: Call) -> asyncio.Future[Outcome]:

@@ -111,11 +111,9 @@ def shared_logits(
     buffer_id: bytes, offset: int, row_stride: int, shape: tuple[int, int, pb.Dtype, bool]
 ) -> bytes:
     """A request's `logits` field, which a decode loop repeats at every step."""
-    request = pb.SampleRequest(logits=_logits_of(*shape))
-    request.logits.row_stride = row_stride
-    request.logits.shared.buffer_id = buffer_id
-    request.logits.shared.offset = offset
-    return request.SerializeToString()
+    logits = pb.Logits(row_stride=row_stride, shared={"buffer_id": buffer_id, "offset": offset})
+    logits.rows, logits.vocab, logits.dtype, logits.probabilities = shape
+    return pb.SampleRequest(logits=logits).SerializeToString()
 
 
 def inline_request(batch: Fields, part: Part, bits: NDArray[Any]) -> bytes:
@@ -128,8 +126,9 @@ def inline_request(batch: Fields, part: Part, bits: NDArray[Any]) -> bytes:
         pieces = list(rows)
     else:
         pieces = [np.ascontiguousarray(rows)]
-    shape = _logits_of(len(rows), rows.shape[1], batch.logits.dtype, batch.probabilities)
-    head = shape.SerializeToString()
+    form = pb.Logits(rows=len(rows), vocab=rows.shape[1], dtype=batch.logits.dtype)
+    form.probabilities = batch.probabilities
+    head = form.SerializeToString()
     head += _field_start(pb.Logits.DATA_FIELD_NUMBER, rows.nbytes)
     start = _field_start(pb.SampleRequest.LOGITS_FIELD_NUMBER, len(head) + rows.nbytes)
     return b"".join([start, head, *pieces, request_for(batch, part).SerializeToString()])
@@ -149,10 +148,6 @@ def _keep_freed_memory() -> None:
     under 32 MiB. This one is never touched.
     """
     np.empty(31 << 20, np.uint8)
-
-
-def _logits_of(rows: int, vocab: int, dtype: pb.Dtype, probabilities: bool) -> pb.Logits:
-    return pb.Logits(rows=rows, vocab=vocab, dtype=dtype, probabilities=probabilities)
 
 
 def _plain(value: Any) -> Any:

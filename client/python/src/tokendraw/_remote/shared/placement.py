@@ -20,7 +20,6 @@ from tokendraw._core.logits import Logits, wire_dtype
 from tokendraw._remote import fork
 from tokendraw._remote.shared.buffers import Buffer
 from tokendraw._remote.shared.host_buffer import ArrayBuffer
-from tokendraw._remote.shared.lease import Lease
 from tokendraw._remote.shared.pool import Pool
 
 
@@ -37,15 +36,12 @@ class SharedBuffers:
     """The arrays made for the caller, and staging buffers for logits that lie elsewhere."""
 
     def __init__(self, path: str | os.PathLike[str], cuda_ipc: bool) -> None:
-        self._path = os.fspath(path)
+        self.path = os.fspath(path)
         self._cuda_ipc = cuda_ipc
         self._arrays: dict[int, ArrayBuffer] = {}
         self._all: weakref.WeakSet[Buffer] = weakref.WeakSet()
         self._start_afresh()
         fork.at(fork.IN_CHILD, self, SharedBuffers._start_afresh)
-
-    def lease(self, buffer: Buffer, timeout: float) -> Lease:
-        return buffer.ask(self._path, timeout)
 
     def new_array(self, shape: int | Sequence[int], dtype: Any) -> tuple[Buffer, Array]:
         torch = sys.modules.get("torch")
