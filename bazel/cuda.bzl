@@ -28,6 +28,7 @@ def _cuda_object_impl(ctx):
     else:
         args.add("-lineinfo")
     args.add_all(context.system_includes, before_each = "-isystem")
+    args.add_all(ctx.attr.defines, format_each = "-D%s")
     args.add_all(["-c", ctx.file.src, "-o", out])
     ctx.actions.run(
         executable = PREFIX + "/bin/nvcc",
@@ -42,15 +43,16 @@ def _cuda_object_impl(ctx):
 _cuda_object = rule(
     implementation = _cuda_object_impl,
     attrs = {
+        "defines": attr.string_list(),
         "deps": attr.label_list(providers = [CcInfo]),
         "hdrs": attr.label_list(allow_files = True),
         "src": attr.label(allow_single_file = [".cu"]),
     },
 )
 
-def cuda_library(name, src, hdrs = [], device_hdrs = [], deps = [], **kwargs):
-    """One .cu file, linked with the static CUDA runtime. Only `src` sees `device_hdrs`."""
-    _cuda_object(name = name + "_obj", src = src, hdrs = hdrs + device_hdrs, deps = deps)
+def cuda_library(name, src, hdrs = [], device_hdrs = [], device_defines = [], deps = [], **kwargs):
+    """One .cu file, linked with the static CUDA runtime. Only `src` sees the `device_` arguments."""
+    _cuda_object(name = name + "_obj", src = src, hdrs = hdrs + device_hdrs, defines = device_defines, deps = deps)
     cc_library(
         name = name,
         srcs = [name + "_obj"],

@@ -29,8 +29,7 @@ ABSL_FLAG(double, eta_cutoff, 0, "The same, but lower where the entropy is high.
 ABSL_FLAG(double, xtc_threshold, 0, "Drop all but the last of the tokens at least this likely.");
 ABSL_FLAG(double, xtc_probability, 0, "How often --xtc_threshold applies.");
 ABSL_FLAG(uint32_t, min_keep, 0, "Every filter leaves at least this many tokens.");
-ABSL_FLAG(std::string, draw, "cumulative",
-          "Or race, whose token survives small changes of the logits.");
+ABSL_FLAG(std::string, draw, "race", "Or cumulative, which walks the kept set by id.");
 ABSL_FLAG(std::string, filter_order, "top_k_first",
           "top_k_first, joint, min_p_first or temperature_last.");
 ABSL_FLAG(std::optional<uint64_t>, seed, std::nullopt, "Without one, the draw is fresh.");

@@ -21,12 +21,11 @@ absl::Status Send(const Connection& connection, Attempts attempts, const v1::Sam
     return absl::ResourceExhaustedError(
         absl::StrCat("a request of ", bytes, " bytes is too large for gRPC"));
   }
-  TD_RETURN_IF_ERROR(attempts.Run(connection, [&](grpc::ClientContext& context) {
+  return attempts.Run(connection, [&](grpc::ClientContext& context) {
     // A small request is on its way before a refusal could stop it.
     if (bytes > 1024) context.AddMetadata("tokendraw-request-bytes", std::to_string(bytes));
     return connection.stub->Sample(&context, request, &response);
-  }));
-  return CheckRevision(request, response);
+  });
 }
 
 }  // namespace

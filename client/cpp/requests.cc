@@ -31,12 +31,6 @@ int64_t MaskRows(const v1::SampleRequest& request) {
   return request.mask().rows() == 0 ? Outputs(request) : request.mask().rows();
 }
 
-bool NeedsRevision1(const v1::Params& params) {
-  return params.draw() == v1::DRAW_RACE || params.top_n_sigma() > 0 ||
-         (params.has_typical_p() && params.typical_p() != 1) || params.epsilon_cutoff() != 0 ||
-         params.eta_cutoff() != 0 || params.xtc_probability() != 0 || params.min_keep() > 1;
-}
-
 bool WellShaped(const v1::SampleRequest& request) {
   const v1::Logits& logits = request.logits();
   const int64_t outputs = Outputs(request);
@@ -92,7 +86,6 @@ Part PartOf(const v1::SampleRequest& whole, int64_t first_row, int64_t rows) {
                                       static_cast<size_t>(Extent(from, rows))));
   part.request.set_num_samples(whole.num_samples());
   *part.request.mutable_output() = whole.output();
-  part.request.set_revision(whole.revision());
   if (const auto& targets = whole.output().logprobs().target_ids(); !targets.empty()) {
     auto& own = *part.request.mutable_output()->mutable_logprobs()->mutable_target_ids();
     own.Clear();
@@ -109,19 +102,10 @@ void Complete(v1::SampleRequest& request) {
   thread_local absl::BitGen random;
   if (request.params().empty()) request.add_params();
   for (v1::Params& params : *request.mutable_params()) {
-    if (!params.has_seed()) params.set_seed(absl::Uniform<uint64_t>(random));
+    if (params.has_seed()) continue;
+    params.set_seed(absl::Uniform<uint64_t>(random));
+    if (!params.has_offset()) params.set_offset(0);
   }
-  const v1::LogprobOptions& logprobs = request.output().logprobs();
-  if (!request.drafts().empty() || !logprobs.target_ids().empty() || logprobs.entropy() ||
-      std::ranges::any_of(request.params(), NeedsRevision1)) {
-    request.set_revision(std::max(request.revision(), 1U));
-  }
-}
-
-absl::Status CheckRevision(const v1::SampleRequest& request, const v1::SampleResponse& response) {
-  if (response.revision() >= request.revision()) return absl::OkStatus();
-  return absl::UnimplementedError(
-      "the server is too old for the race, drafts, scores and the newer filters; upgrade it");
 }
 
 absl::StatusOr<size_t> DescribeLogits(const LogitsView& view, v1::Logits& logits) {
@@ -169,7 +153,6 @@ absl::StatusOr<v1::SampleResponse> Merge(const v1::SampleRequest& request,
   const auto outputs = static_cast<int>(Outputs(request));
   const bool detailed = !responses.front().details().empty();
   v1::SampleResponse merged;
-  if (responses.front().has_revision()) merged.set_revision(responses.front().revision());
   merged.mutable_token_ids()->Resize(outputs * samples, -1);
   for (int i = 0; detailed && i < outputs; ++i) merged.add_details();
   for (size_t i = 0; i < parts.size(); ++i) {

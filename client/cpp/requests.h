@@ -13,11 +13,8 @@
 
 namespace tokendraw::internal {
 
-// Gives every unseeded entry a fresh seed, and states the revision that the request needs.
+// Gives every unseeded entry a fresh seed, and the offset that a seed needs.
 void Complete(v1::SampleRequest& request);
-
-// An older server ignores what it does not know, and would draw other tokens.
-absl::Status CheckRevision(const v1::SampleRequest& request, const v1::SampleResponse& response);
 
 // Everything but the rows' bytes, whose number it returns.
 absl::StatusOr<size_t> DescribeLogits(const LogitsView& view, v1::Logits& logits);

@@ -113,8 +113,7 @@ void Stream::RetryOrFail(Pending& step, const absl::Status& failure, bool reache
 void Stream::Accept(Pending& step, v1::SampleStreamResponse& reply) {
   step.lease = nullptr;
   if (reply.has_response()) {
-    const absl::Status understood = CheckRevision(step.message.request(), reply.response());
-    understood.ok() ? step.result = std::move(*reply.mutable_response()) : step.result = understood;
+    step.result = std::move(*reply.mutable_response());
     return;
   }
   const v1::Failure& failure = reply.failure();

@@ -27,7 +27,7 @@ cudaError_t Forward(const Batch& batch, cudaStream_t stream) {
 }
 
 absl::Status Decode() {
-  TD_ASSIGN_OR_RETURN(const auto sampler, tokendraw::CudaSampler::Create({.max_outputs = kRows}));
+  TD_ASSIGN_OR_RETURN(const auto sampler, tokendraw::CudaSampler::Create({.device = 0}));
   TD_ASSIGN_OR_RETURN(const cuda::Stream decoding, cuda::CreateStream());
   TD_ASSIGN_OR_RETURN(const cuda::Stream sampling, cuda::CreateStream());
   std::array<Batch, 2> batches;
@@ -38,25 +38,27 @@ absl::Status Decode() {
     TD_ASSIGN_OR_RETURN(batch.sampled, cuda::CreateEvent(cudaEventDisableTiming));
   }
 
-  for (uint64_t step = 0; step < kSteps; ++step) {
-    for (uint64_t index = 0; index < batches.size(); ++index) {
+  for (int64_t step = 0; step < kSteps; ++step) {
+    for (int64_t index = 0; index < std::ssize(batches); ++index) {
       const Batch& batch = batches[index];
       TD_RETURN_IF_CUDA_ERROR(cudaStreamWaitEvent(decoding.get(), batch.sampled.get()));
       TD_RETURN_IF_CUDA_ERROR(Forward(batch, decoding.get()));
       TD_RETURN_IF_CUDA_ERROR(cudaEventRecord(batch.decoded.get(), decoding.get()));
 
-      const tokendraw_params params{
-          .temperature = 1, .top_p = 0.9, .top_k = 50, .seed = index, .offset = step};
+      const int32_t* tokens = reinterpret_cast<int32_t*>(batch.tokens.get()) + step * kRows;
+      const tokendraw_column columns[] = {{.name = "top_k", .integer = 50},
+                                          {.name = "top_p", .real = 0.9},
+                                          {.name = "seed", .integer = index},
+                                          {.name = "offset", .integer = step},
+                                          {"tokens", tokens, TOKENDRAW_DTYPE_I32}};
       TD_RETURN_IF_CUDA_ERROR(cudaStreamWaitEvent(sampling.get(), batch.decoded.get()));
-      TD_RETURN_IF_ERROR(
-          sampler->Sample({.dtype = TOKENDRAW_DTYPE_F32,
-                           .logits = batch.logits.get(),
-                           .rows = kRows,
-                           .vocab = kVocab,
-                           .params = &params,
-                           .num_params = 1,
-                           .tokens = reinterpret_cast<int32_t*>(batch.tokens.get()) + step * kRows},
-                          sampling.get()));
+      TD_RETURN_IF_ERROR(sampler->Sample({.logits = batch.logits.get(),
+                                          .dtype = TOKENDRAW_DTYPE_F32,
+                                          .rows = kRows,
+                                          .vocab = kVocab,
+                                          .columns = columns,
+                                          .num_columns = std::size(columns)},
+                                         sampling.get()));
       TD_RETURN_IF_CUDA_ERROR(cudaEventRecord(batch.sampled.get(), sampling.get()));
     }
   }

@@ -73,17 +73,12 @@ struct Column {
   }
 };
 
-struct Batch {
+struct alignas(16) Batch {
   // What the kernel's first loads need comes first, to share a line of the constant cache.
   Column logits;
   Column indices;  // the row of each output; without it, output i samples row i
   int64_t rows = 0;
   bool probabilities = false;
-  // Staging sets these four, which choose the GPU's way.
-  bool adjusted = false;  // there is a mask or a table
-  bool has_tables = false;
-  bool greedy = false;  // so are all outputs, and no parameter has a column
-  bool lean = false;    // plain logits, one token each, and no filter of chain.h
   bool drafted = false;
 
   // Parameters and controls belong to sequences. Without drafts, each output is a sequence.
@@ -103,7 +98,7 @@ struct Batch {
   Column mask;
   Column logprob_token_ids;
   Column target_ids;
-  Column tables;  // Staging's room on a GPU for the tables of the controls
+  Column edits;  // Staging's room on a GPU for an Edit of each biased or counted token
   int64_t outputs = 0;
   Wanted wanted;
   EachResult<Column> results;
@@ -217,15 +212,27 @@ inline Params ParamsOf(const Batch& batch, int64_t output) {
   return params;
 }
 
-// In these two, a parameter that has a column counts as on.
+// Whether some output may have a value other than the default. One with a column may.
+inline bool MayBeSet(const Batch& batch, int index) {
+  static constexpr Params kDefaults;
+  return batch.params[index] ||
+         GetParam(batch.common, index).bits != GetParam(kDefaults, index).bits;
+}
+
+inline bool MayBePenalised(const Batch& batch) {
+  return MayBeSet(batch, TD_PARAM_INDEX(repetition_penalty)) ||
+         MayBeSet(batch, TD_PARAM_INDEX(frequency_penalty)) ||
+         MayBeSet(batch, TD_PARAM_INDEX(presence_penalty));
+}
+
 inline bool MayRace(const Batch& batch) {
-  return batch.common.draw == Draw::kRace || batch.params[TD_PARAM_INDEX(draw)];
+  return Races(batch.common) || batch.params[TD_PARAM_INDEX(draw)];
 }
 
 inline bool MayBeChained(const Batch& batch) {
-  const auto given = [](const Column& column) { return !!column; };
-  return IsChained(batch.common) ||
-         std::any_of(batch.params + TD_PARAM_INDEX(top_n_sigma), batch.params + kNumParams, given);
+  bool chained = IsChained(batch.common);
+  for (int i = 0; i < kNumParams; ++i) chained |= IsRareParam(i) && batch.params[i];
+  return chained;
 }
 
 TD_SHARED Reason RefusalOf(bool valid_indices, const Params& params, bool probabilities) {

@@ -6,8 +6,7 @@
 #include <utility>
 
 #include "absl/strings/cord.h"
-#include "kernels/batch/control_table.h"
-#include "kernels/contract/plan.h"
+#include "kernels/contract/adjust.h"
 
 namespace tokendraw {
 namespace {
@@ -21,18 +20,13 @@ std::byte* At(std::byte* memory, size_t offset) {
   return memory ? memory + offset : &nowhere;
 }
 
-// A history that no penalty reads needs neither staging nor a table. Returns whether the output is
-// read.
-bool DropIdleHistories(Batch& batch) {
-  if (batch.params[TD_PARAM_INDEX(repetition_penalty)]) return true;
-  const Penalties penalties = Penalties::Of(batch.common);
-  if (!penalties.ReadPrompt()) batch.controls.prompt_token_ids = batch.controls.prompt_mask = {};
-  if (penalties.ReadOutput() || batch.params[TD_PARAM_INDEX(frequency_penalty)] ||
-      batch.params[TD_PARAM_INDEX(presence_penalty)]) {
-    return true;
+// A history that no penalty reads needs no staging.
+void DropIdleHistories(Batch& batch) {
+  if (MayBeSet(batch, TD_PARAM_INDEX(repetition_penalty))) return;
+  batch.controls.prompt_token_ids = batch.controls.prompt_mask = {};
+  if (!MayBePenalised(batch)) {
+    batch.controls.output_token_ids = batch.controls.output_token_counts = {};
   }
-  batch.controls.output_token_ids = batch.controls.output_token_counts = {};
-  return false;
 }
 
 }  // namespace
@@ -135,60 +129,42 @@ void Staging::StageLogits(const Batch& batch, int64_t first, Batch& staged) {
       Column::Dense(Append(indices.data(), 4 * indices.size()), Dtype::kI32, Place::kDevice);
 }
 
-Column Staging::ReserveTables(const Batch& batch, int64_t first, int64_t count, int32_t draft_ids) {
-  const auto& lists = batch.controls;
-  bool any = draft_ids > 0;
-  Column tables{.place = Place::kDevice, .each = any};
-  for (int i = 0; i < kNumControls; ++i) {
-    any |= lists[i] && lists[i].width > 0;
-    tables.each |= lists[i].each;
-    tables.ragged |= lists[i].each && lists[i].ragged && !batch.slots;
-  }
-  if (!any || !options_.gpu) return {};
-  // Which histories a table holds depends on the penalties.
-  for (int i = TD_PARAM_INDEX(repetition_penalty); i <= TD_PARAM_INDEX(presence_penalty); ++i) {
-    tables.each |= batch.params[i].each;
-  }
-  // A table's size is the number of edits that it has room for.
+Column Staging::ReserveEdits(const Batch& batch, int64_t first, int64_t count) {
+  const Column& biased = batch.controls.logit_bias_ids;
+  const Column& history = batch.controls.output_token_ids;
+  const bool counted =
+      (history || batch.drafted) && MayBeSet(batch, TD_PARAM_INDEX(frequency_penalty));
+  if (!options_.gpu || !(biased || counted)) return {};
+  const bool ragged = !batch.slots && (biased.ragged || history.ragged);
   const auto edits_of = [&](int64_t output) {
     const auto size = [&](const Column& list) -> int64_t {
-      return !list ? 0 : tables.ragged ? list[PositionOf(batch, output).sequence].size : list.width;
+      return ragged ? list[PositionOf(batch, output).sequence].size : list.width;
     };
-    const int64_t ids = size(lists.logit_bias_ids) + size(lists.prompt_token_ids) +
-                        size(lists.output_token_ids) + size(lists.output_token_counts) +
-                        32 * size(lists.prompt_mask) + draft_ids;
-    return static_cast<size_t>(std::min<int64_t>(ids, batch.logits.width));
+    return static_cast<int32_t>(
+        std::min<int64_t>(size(biased) + size(history) + batch.drafts.width, batch.logits.width));
   };
-  const auto bytes_of = [&](size_t edits) {
-    return Aligned(ControlTable::Bytes(batch.logits.width, edits));
-  };
-  if (!tables.ragged) {
-    tables.width = static_cast<int32_t>(edits_of(first));
-    tables.stride = static_cast<int64_t>(bytes_of(tables.width));
-    tables.data = At(memory_.device, TakeBack(tables.stride * (tables.each ? count : 1)));
-    return tables;
+  static_assert(sizeof(Edit) == sizeof(uint64_t));
+  if (!ragged) {
+    const std::byte* room = At(memory_.device, TakeBack(count * edits_of(first) * sizeof(Edit)));
+    return Column::Dense(room, Dtype::kU64, Place::kDevice, edits_of(first));
   }
-  std::vector<Extent> rooms(count);
-  for (int64_t i = 0; i < count; ++i) {
-    const size_t edits = edits_of(first + i);
-    rooms[i] = {At(memory_.device, TakeBack(bytes_of(edits))), edits};
+  std::vector<Extent> rooms;
+  for (int64_t output = first; output < first + count; ++output) {
+    const size_t edits = edits_of(output);
+    rooms.push_back({At(memory_.device, TakeBack(edits * sizeof(Edit))), edits});
   }
-  tables.stride = sizeof(Extent);
-  tables.data = Append(rooms.data(), count * sizeof(Extent));
-  return tables;
+  return {.data = Append(rooms.data(), count * sizeof(Extent)),
+          .stride = sizeof(Extent),
+          .place = Place::kDevice,
+          .each = true,
+          .ragged = true};
 }
 
 Batch Staging::Stage(const Batch& batch, int64_t first, int64_t count) {
   Batch staged = batch;
   staged.outputs = count;
-  const int32_t draft_ids = DropIdleHistories(staged) ? batch.drafts.width : 0;
-  staged.tables = ReserveTables(staged, first, count, draft_ids);
-  staged.has_tables = !!staged.tables;
-  staged.adjusted = staged.tables || staged.mask;
-  staged.lean =
-      batch.wanted.TokensOnly() && !staged.adjusted && !batch.probabilities && !MayBeChained(batch);
-  staged.greedy =
-      batch.common.temperature == 0 && std::ranges::none_of(batch.params, &Column::data);
+  DropIdleHistories(staged);
+  staged.edits = ReserveEdits(staged, first, count);
   const int64_t sequence = PositionOf(batch, first).sequence;
   const int64_t sequences = PositionOf(batch, first + count - 1).sequence + 1 - sequence;
   staged.first_sequence += static_cast<int32_t>(sequence);
@@ -215,7 +191,7 @@ Batch Staging::Stage(const Batch& batch, int64_t first, int64_t count) {
 }
 
 size_t Staging::BytesPerOutput(Options options, Batch batch) {
-  // Every list is taken to be as long as the longest. The one more Extent is a table's.
+  // Every list is taken to be as long as the longest. The one more Extent is for the edits.
   size_t extents = sizeof(Extent);
   ForEachColumn(batch, [&](const char*, Column& column, Role) {
     if (std::exchange(column.ragged, false)) extents += sizeof(Extent);

@@ -1,7 +1,7 @@
 // Lays batches out in a block of memory that a backend can read: a slot of the server's ring, or
 // the library's workspace. Only what lies on the host is copied.
 //
-//   | inputs from the host |   free   | results, tables and direct copies |
+//   | inputs from the host |   free   | results, edits and direct copies |
 //
 // The front goes to the device in one transfer. The back is only set aside.
 #ifndef KERNELS_BATCH_STAGING_H_
@@ -34,7 +34,7 @@ struct DirectCopy {
 class Staging {
  public:
   struct Options {
-    bool gpu;            // it needs every column and tables, and fetches pinned logits itself
+    bool gpu;  // it needs every column and room for edits, and fetches pinned logits itself
     bool makes_results;  // set aside host memory for every result that is wanted
   };
 
@@ -68,7 +68,7 @@ class Staging {
   Column StageColumn(Column column, int64_t first, int64_t count);
   void StageLogits(const Batch& batch, int64_t first, Batch& staged);
   void CopyRows(const Batch& batch, int64_t first, int64_t count, size_t offset);
-  Column ReserveTables(const Batch& batch, int64_t first, int64_t count, int32_t draft_ids);
+  Column ReserveEdits(const Batch& batch, int64_t first, int64_t count);
 
   Options options_;
   StagingMemory memory_;

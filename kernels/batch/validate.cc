@@ -33,7 +33,7 @@ absl::Status ValidateIndex(std::string_view name, const Column& index, int64_t o
 }
 
 absl::Status ValidateParams(const Params& params, bool probabilities) {
-#define TD_ALLOWED(name, type, preset, least, most, allowed) allowed,
+#define TD_ALLOWED(name, type, preset, least, most, rare, allowed) allowed,
   static constexpr const char* kAllowed[] = {TD_PARAMS(TD_ALLOWED)};
   const int bad = FindBadParam(params, probabilities);
   if (bad < 0) return absl::OkStatus();
@@ -99,20 +99,26 @@ absl::Status ValidateWanted(const Batch& batch) {
   const Wanted& wanted = batch.wanted;
   const int32_t vocab = batch.logits.width;
   const Column& requested = batch.logprob_token_ids;
-  const bool scores = batch.results.sampled_logprobs || batch.results.ranks || wanted.top_n > 0 ||
-                      requested.width > 0 || wanted.targets || wanted.entropy;
   TD_RETURN_IF_ERROR(
       ValidateRange("num_samples", wanted.num_samples, 1, batch.drafted ? 1 : kMaxSamples));
-  TD_RETURN_IF_ERROR(ValidateRange("max_kept", wanted.max_kept, 0, INT32_MAX));
   TD_RETURN_IF_ERROR(ValidateRange("top_n", wanted.top_n, 0, vocab));
   TD_RETURN_IF_ERROR(ValidateRange("output.logprobs.kind",
-                                   static_cast<int64_t>(wanted.logprob_kind), scores,
+                                   static_cast<int64_t>(wanted.logprob_kind), 0,
                                    static_cast<int64_t>(LogprobKind::kDrawn)));
   TD_RETURN_IF_ERROR(
       ValidateRange("the number of output.logprobs.token_ids", requested.width, 0, kMaxVocab));
   if (requested.place != Place::kHost) return absl::OkStatus();
   return Prefixed("logprob_token_ids: ",
                   ValidateIds("output.logprobs.token_ids", requested[0], vocab, false));
+}
+
+// An array with an element for each token would otherwise be read as bits.
+absl::Status ValidateMask(std::string_view name, const Column& mask, int32_t vocab) {
+  const int32_t words = CeilDiv(vocab, 32);
+  if (mask.width <= 2 * words) return absl::OkStatus();
+  return BadField(absl::StrCat("the width of ", name), absl::StrCat(mask.width, " words"),
+                  "at most ", 2 * words, ": a mask has a bit for each token, so ", vocab,
+                  " tokens take ", words, " words");
 }
 
 // A column that is narrower than its reader expects would be read or written out of bounds.
@@ -122,9 +128,13 @@ absl::Status ValidateShapes(const Batch& batch) {
     const Column& result = batch.results[i];
     if (!result) continue;
     const bool real = IsReal(shapes[i].dtype);
-    if (real ? result.dtype != Dtype::kF32
-             : result.dtype != Dtype::kI32 && result.dtype != Dtype::kI64) {
-      return BadField(kResultNames[i], "of another dtype", real ? "float32" : "int32 or int64");
+    const bool words = &result == &batch.results.kept_mask;
+    const Dtype other = real ? Dtype::kF32 : words ? Dtype::kU32 : Dtype::kI64;
+    if (result.dtype != shapes[i].dtype && result.dtype != other) {
+      return BadField(kResultNames[i], "of another dtype",
+                      real    ? "float32"
+                      : words ? "int32 or uint32"
+                              : "int32 or int64");
     }
     if (result.width == shapes[i].size) continue;
     return BadField(absl::StrCat("the width of ", kResultNames[i]), result.width, shapes[i].size);
@@ -189,6 +199,12 @@ absl::Status DescribeLogits(const void* data, Place place, const LogitsShape& sh
   return absl::OkStatus();
 }
 
+absl::Status MissingOffset(std::string_view field) {
+  return BadField(field, "unset",
+                  "set beside a seed: pass the decoding step as `offset`, or every step would use "
+                  "the same random numbers");
+}
+
 absl::Status ValidateOneOrEach(std::string_view field, int64_t count, int64_t outputs) {
   if (count == 1 || count == outputs) return absl::OkStatus();
   return BadField(field, count, "1 or the number of outputs, ", outputs);
@@ -211,6 +227,8 @@ absl::Status Validate(const Batch& batch, int64_t max_outputs) {
   TD_RETURN_IF_ERROR(ValidateIndex("slots", batch.slots, SequencesOf(batch), batch.num_slots));
   TD_RETURN_IF_ERROR(ValidateWanted(batch));
   TD_RETURN_IF_ERROR(ValidateShapes(batch));
+  TD_RETURN_IF_ERROR(ValidateMask("mask", batch.mask, batch.logits.width));
+  TD_RETURN_IF_ERROR(ValidateMask("prompt_mask", batch.controls.prompt_mask, batch.logits.width));
   return ValidateSlots(batch);
 }
 

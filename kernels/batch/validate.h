@@ -26,6 +26,9 @@ absl::Status DescribeLogits(const void* data, Place place, const LogitsShape& sh
 absl::Status DescribeDrafts(const Column& drafts, const Column& parents, int64_t sequences,
                             std::vector<int32_t>& nodes, Batch& batch);
 
+// The refusal of an output that has a seed, no offset and a temperature that may not be 0.
+absl::Status MissingOffset(std::string_view field);
+
 absl::Status ValidateOneOrEach(std::string_view field, int64_t count, int64_t outputs);
 
 // Checks everything that the host can see. What lies on the device, the backend checks.

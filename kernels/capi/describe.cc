@@ -1,159 +1,262 @@
 #include "kernels/capi/describe.h"
 
-#include <algorithm>
-#include <span>
+#include <sys/random.h>
 
-#include "kernels/capi/columns.h"
+#include <algorithm>
+#include <array>
+#include <bitset>
+#include <cerrno>
+#include <cstring>
+#include <span>
+#include <string_view>
+#include <unordered_map>
 
 namespace tokendraw {
 namespace {
 
-constexpr uint32_t kKnownFlags = 2 * TOKENDRAW_TIDY_RESULTS - 1;
+constexpr uint32_t kBatchFlags =
+    TOKENDRAW_PROBABILITIES | TOKENDRAW_STREAM_WORKSPACE | TOKENDRAW_TIDY_RESULTS;
+constexpr size_t kMaxColumns = sizeof(Batch) / sizeof(Column);
 
-absl::Status Require(const char* field, const void* pointer, bool needed = true) {
-  return pointer || !needed ? absl::OkStatus() : BadField(field, "NULL", "set");
+// Where a Batch has a column.
+struct Member {
+  size_t number;
+  ptrdiff_t offset;
+  Role role;
+
+  Column& In(Batch& batch) const {
+    return *reinterpret_cast<Column*>(reinterpret_cast<char*>(&batch) + offset);
+  }
+};
+
+// Made as the library loads, so that no call holds a lock that a fork could catch.
+const auto& kMembers = *[] {
+  auto* members = new std::unordered_map<std::string_view, Member>;
+  Batch batch;
+  ForEachColumn(batch, [&](const char* name, Column& column, Role role) {
+    const ptrdiff_t offset = reinterpret_cast<char*>(&column) - reinterpret_cast<char*>(&batch);
+    members->emplace(name, Member{members->size(), offset, role});
+  });
+  return members;
+}();
+
+absl::Status Require(const char* name, bool given, bool needed) {
+  return given || !needed ? absl::OkStatus() : BadField(name, "missing", "given");
 }
 
-Place PlaceOf(const tokendraw_batch& given, uint32_t device_flag) {
-  return given.flags & device_flag ? Place::kDevice : Place::kHost;
+absl::StatusOr<Column> ReadArray(const tokendraw_column& given, Role role) {
+  const auto bad = [&](const char* what, const char* allowed) {
+    return BadField(given.name, what, allowed);
+  };
+  if (!given.data) return bad("NULL", "set");
+  if (given.dtype < TOKENDRAW_DTYPE_F32 || given.dtype > TOKENDRAW_DTYPE_U64 ||
+      given.flags >= 2 * TOKENDRAW_COLUMN_REPEATED) {
+    return bad("of an unknown dtype or flag", "as in tokendraw.h");
+  }
+  if (given.entries < 0 || given.entries > INT32_MAX || given.width < 0 ||
+      given.width > INT32_MAX) {
+    return bad("of a size below 0 or past 2^31", "between those");
+  }
+  if (given.integer != 0 || given.real != 0) return bad("both an array and a number", "one");
+  const auto dtype = static_cast<Dtype>(given.dtype);
+  const bool device = given.flags & TOKENDRAW_COLUMN_DEVICE || role == Role::kResult;
+  if (given.flags & TOKENDRAW_COLUMN_RAGGED) {
+    if (device || role == Role::kParam || given.stride != 0)
+      return bad("ragged", "a list in host memory then, with a stride of 0");
+    Column column = Column::Ragged(given.data, std::max<int64_t>(given.entries, 1), dtype);
+    for (int64_t i = 0; column && i < std::max<int64_t>(given.entries, 1); ++i) {
+      if (!column[i] && column[i].size > 0) return bad("a list of NULL", "set");
+    }
+    return column;
+  }
+  Column column = Column::Dense(given.data, dtype, device ? Place::kDevice : Place::kHost,
+                                std::max(static_cast<int32_t>(given.width), 1));
+  if (given.stride != 0 || given.flags & TOKENDRAW_COLUMN_REPEATED) column.stride = given.stride;
+  column.each = given.entries > 0 || role == Role::kResult;
+  return column;
 }
 
-// One member of each of `count` structs, of which `member` is the first's.
-template <typename Struct>
-Column MemberColumn(const void* member, Dtype dtype, int64_t count, Place place = Place::kHost) {
-  return {member, sizeof(Struct), 1, dtype, place, count > 1};
+// A parameter that is given as a number.
+absl::StatusOr<Column> ReadNumber(const tokendraw_column& given) {
+  if (given.integer != 0 && given.real != 0)
+    return BadField(given.name, "both `integer` and `real`", "one");
+  return given.real != 0 ? Column{&given.real, 0, 1, Dtype::kF64}
+                         : Column{&given.integer, 0, 1, Dtype::kI64};
 }
 
-absl::Status DescribeParams(const tokendraw_batch& given, Batch& batch) {
-  TD_RETURN_IF_ERROR(Require("params", given.params));
-  if (batch.slots && given.num_params > 1)
-    batch.num_slots = std::min(batch.num_slots, given.num_params);
-  TD_RETURN_IF_ERROR(
-      ValidateOneOrEach("num_params", given.num_params, EntriesOf(batch, Role::kParam)));
-#define TD_TAKE(name, dtype)                                                              \
-  SetParamColumn(                                                                         \
-      batch, TD_PARAM_INDEX(name),                                                        \
-      MemberColumn<tokendraw_params>(&given.params->name, Dtype::dtype, given.num_params, \
-                                     PlaceOf(given, TOKENDRAW_DEVICE_PARAMS)))
-  TD_TAKE(temperature, kF64);
-  TD_TAKE(top_p, kF64);
-  TD_TAKE(min_p, kF64);
-  TD_TAKE(top_k, kI64);
-  TD_TAKE(seed, kU64);
-  TD_TAKE(offset, kU64);
-  TD_TAKE(stream, kU32);
-  TD_TAKE(filter_order, kI32);
-#undef TD_TAKE
+// What the kernel reads without looking.
+absl::Status CheckType(const char* name, const Batch& batch, const Column& column, Role role) {
+  const bool real = role == Role::kParam ? IsRealParam(static_cast<int>(&column - batch.params))
+                                         : &column == &batch.controls.logit_bias_values;
+  const bool words = &column == &batch.mask || &column == &batch.controls.prompt_mask;
+  const bool single = role == Role::kParam || &column == &batch.indices ||
+                      &column == &batch.slots || &column == &batch.target_ids;
+  if (role != Role::kResult && !real && IsReal(column.dtype))
+    return BadField(name, "real", "integers");
+  if (words && ElementBytes(column.dtype) != 4)
+    return BadField(name, "of another dtype", "int32 or uint32");
+  if (single && column.width > 1) return BadField(name, "a matrix", "one value an entry");
+  if (column.ragged && (single || role >= Role::kPerOutput))
+    return BadField(name, "ragged", "an array");
   return absl::OkStatus();
 }
 
-absl::Status DescribeControls(const tokendraw_batch& given, DescribedCall& call) {
+// A caller's column, and its place in the batch.
+struct Placed {
+  const tokendraw_column* given;
+  Column* column;
+  Role role;
+};
+
+// The indices, drafts and slots decide how many entries the other columns have.
+absl::Status DescribeCounts(std::span<const Placed> columns, DescribedCall& call) {
   Batch& batch = call.batch;
-  const int64_t count = given.num_controls;
-  TD_RETURN_IF_ERROR(Require("controls", given.controls));
-  if (batch.slots && count > 1) batch.num_slots = std::min(batch.num_slots, count);
-  TD_RETURN_IF_ERROR(ValidateOneOrEach("num_controls", count, EntriesOf(batch, Role::kControl)));
-  const tokendraw_controls& first = *given.controls;
-  const auto take_penalty = [&](int index, const float& penalty) {
-    SetParamColumn(batch, index, MemberColumn<tokendraw_controls>(&penalty, Dtype::kF32, count));
-  };
-  take_penalty(TD_PARAM_INDEX(repetition_penalty), first.repetition_penalty);
-  take_penalty(TD_PARAM_INDEX(frequency_penalty), first.frequency_penalty);
-  take_penalty(TD_PARAM_INDEX(presence_penalty), first.presence_penalty);
-  for (const tokendraw_controls& controls : std::span(given.controls, count)) {
-    call.biases.push_back({controls.biases, controls.biased.count});
+  int64_t sequences = 0;
+  int64_t parents = 0;
+  batch.num_slots = INT32_MAX;
+  for (const auto& [given, column, role] : columns) {
+    // A list with one entry is shared, and says nothing about the number of slots.
+    if (role <= Role::kControl && given->entries > (role == Role::kControl ? 1 : 0))
+      batch.num_slots = std::min(batch.num_slots, given->entries);
+    const int64_t entries = std::max<int64_t>(given->entries, 1);
+    if (column == &batch.indices) batch.outputs = entries;
+    if (column == &batch.drafts) sequences = entries;
+    if (column == &batch.draft_parents) parents = entries;
   }
-  const auto list = [&](const tokendraw_ids& ids) {
-    return Column::Ragged(&ids, count, Dtype::kI32, sizeof(tokendraw_controls));
-  };
-  batch.controls = {.logit_bias_ids = list(first.biased),
-                    .logit_bias_values = Column::Ragged(call.biases.data(), count, Dtype::kF32),
-                    .allowed_token_ids = list(first.allowed),
-                    .banned_token_ids = list(first.banned),
-                    .prompt_token_ids = list(first.prompt),
-                    .output_token_ids = list(first.output)};
-  return absl::OkStatus();
+  if (parents > 1 || (parents > 0 && sequences == 0)) {
+    TD_RETURN_IF_ERROR(ValidateRange("the number of draft_parents", parents, sequences, sequences));
+  }
+  batch.draft_parents.each = parents > 1;
+  if (sequences == 0) return absl::OkStatus();
+  TD_RETURN_IF_ERROR(ValidateRange("the number of drafts", sequences, 1, kMaxOutputs));
+  return DescribeDrafts(batch.drafts, batch.draft_parents, sequences, call.nodes, batch);
 }
 
-absl::Status DescribeResults(const tokendraw_batch& given, Batch& batch) {
-  TD_RETURN_IF_ERROR(ValidateRange("num_requested", given.num_requested, 0, kMaxVocab));
-  TD_RETURN_IF_ERROR(Require("requested_ids", given.requested_ids, given.num_requested > 0));
-  if (given.num_requested > 0) {
-    batch.logprob_token_ids = {given.requested_ids, 0, static_cast<int32_t>(given.num_requested),
-                               Dtype::kI32, Place::kDevice};
-  }
-  batch.wanted = {.num_samples = given.num_samples == 0 ? 1 : given.num_samples,
-                  .logprob_kind = static_cast<LogprobKind>(given.logprob_kind),
-                  .tidy = (given.flags & TOKENDRAW_TIDY_RESULTS) != 0,
-                  .max_kept = given.max_kept,
-                  .top_n = given.top_n};
-  const EachResult<const void*> arrays{
-      given.tokens,       given.reasons,  given.probs,        given.kept_counts,
-      given.kept_cutoffs, given.kept_ids, given.kept_probs,   given.sampled_logprobs,
-      given.ranks,        given.top_ids,  given.top_logprobs, given.requested_logprobs};
-  Wanted every = batch.wanted;
-  every.kept = every.probs = true;
-  const Results shapes = ShapeResults(every, batch.logits.width, batch.logprob_token_ids.width);
-  for (int i = 0; i < kNumResults; ++i) {
-    batch.results[i] = Column::Dense(arrays[i], shapes[i].dtype, Place::kDevice, shapes[i].size);
+absl::Status DescribeEntries(const Placed& placed, Batch& batch) {
+  const auto& [given, column, role] = placed;
+  const int64_t entries = role >= Role::kPerOutput                    ? batch.outputs
+                          : batch.slots && role != Role::kPerSequence ? batch.num_slots
+                                                                      : SequencesOf(batch);
+  const bool may_share =
+      role == Role::kControl || column == &batch.mask || column == &batch.draft_parents;
+  const bool shared = given->entries == 0 || (given->entries == 1 && entries > 1 && may_share);
+  if (!shared && given->entries != entries)
+    return BadField(absl::StrCat("the number of entries of ", given->name), given->entries,
+                    entries);
+  if (column == &batch.logprob_token_ids && !shared)
+    return BadField(given->name, "per output", "one list");
+  if (shared && role != Role::kResult) column->each = false;
+  // One value on the host travels in the batch itself, and needs no staging.
+  if (role == Role::kParam && shared && column->place == Place::kHost) {
+    Element value{0, column->dtype};
+    std::memcpy(&value.bits, column->data, ElementBytes(value.dtype));
+    SetParam(batch.common, static_cast<int>(column - batch.params), value);
+    *column = {};
   }
   return absl::OkStatus();
 }
 
-// A result is wanted if it has room.
-absl::Status InferWanted(Batch& batch) {
-  const auto& results = batch.results;
-  Wanted& wanted = batch.wanted;
-  wanted.kept =
-      results.kept_counts || results.kept_cutoffs || results.kept_ids || results.kept_probs;
-  wanted.probs = !!results.probs;
-  wanted.targets = results.target_logprobs || results.target_ranks;
-  wanted.entropy = !!results.entropies;
-  TD_RETURN_IF_ERROR(Require("target_ids", batch.target_ids.data, wanted.targets));
-  TD_RETURN_IF_ERROR(Require("top_ids", results.top_ids.data, wanted.top_n > 0));
-  TD_RETURN_IF_ERROR(Require("top_logprobs", results.top_logprobs.data, wanted.top_n > 0));
+// A result is wanted if it has room, and the widths of three say how much is wanted.
+absl::Status DescribeWanted(const tokendraw_batch& given, std::span<const Placed> columns,
+                            Batch& batch) {
+  auto& results = batch.results;
+  Wanted& wanted = batch.wanted = {
+      .num_samples = results.tokens.width,
+      .kept = results.kept_counts || results.kept_cutoffs || results.kept_ids || results.kept_probs,
+      .probs = !!results.probs,
+      .kept_mask = !!results.kept_mask,
+      .targets = results.target_logprobs || results.target_ranks,
+      .entropy = !!results.entropies,
+      .tidy = (given.flags & TOKENDRAW_TIDY_RESULTS) != 0,
+      .max_kept = std::max(results.kept_ids.width, results.kept_probs.width),
+      .top_n = std::max(results.top_ids.width, results.top_logprobs.width)};
+  TD_RETURN_IF_ERROR(ValidateRange("logprob_kind", given.logprob_kind, 0, TOKENDRAW_LOGPROB_DRAWN));
+  if (results.sampled_logprobs || results.ranks || results.requested_logprobs || wanted.top_n > 0 ||
+      wanted.targets || wanted.entropy) {
+    wanted.logprob_kind = std::max(static_cast<LogprobKind>(given.logprob_kind), LogprobKind::kRaw);
+  }
+  const Results shapes = batch.Shapes();
+  for (const auto& [own, column, role] : columns) {
+    if (role != Role::kResult || own->width > 0) continue;
+    column->width = shapes[static_cast<int>(column - &results[0])].size;
+    if (own->stride == 0) column->stride *= column->width;
+  }
+  TD_RETURN_IF_ERROR(Require("target_ids", !!batch.target_ids, wanted.targets));
+  TD_RETURN_IF_ERROR(Require("top_ids", !!results.top_ids, wanted.top_n > 0));
+  TD_RETURN_IF_ERROR(Require("top_logprobs", !!results.top_logprobs, wanted.top_n > 0));
   TD_RETURN_IF_ERROR(
-      Require("requested_logprobs", results.requested_logprobs.data, !!batch.logprob_token_ids));
-  return Require("tokens", results.tokens.data);
+      Require("logprob_token_ids", !!batch.logprob_token_ids, !!results.requested_logprobs));
+  TD_RETURN_IF_ERROR(
+      Require("requested_logprobs", !!results.requested_logprobs, !!batch.logprob_token_ids));
+  return Require("tokens", !!results.tokens, true);
+}
+
+// Whether the host can see that every output is greedy.
+bool IsGreedy(const Batch& batch) {
+  const Column& temperature = batch.params[TD_PARAM_INDEX(temperature)];
+  if (!temperature) return batch.common.temperature == 0;
+  if (temperature.place != Place::kHost) return false;
+  const bool slots_known = batch.slots.place == Place::kHost;
+  const int64_t entries = slots_known ? SequencesOf(batch) : batch.num_slots;
+  for (int64_t i = 0; i < entries; ++i) {
+    const int64_t slot = slots_known ? LookUp(batch.slots, i, batch.num_slots).entry : i;
+    if (temperature.Flat(slot)[0].Real() != 0) return false;
+  }
+  return true;
+}
+
+absl::Status DescribeSeed(std::span<const Placed> columns, DescribedCall& call) {
+  Batch& batch = call.batch;
+  const auto has = [&](int param) {
+    return std::ranges::count(columns, &batch.params[param], &Placed::column) > 0;
+  };
+  if ((has(TD_PARAM_INDEX(seed)) && has(TD_PARAM_INDEX(offset))) || IsGreedy(batch))
+    return absl::OkStatus();
+  if (has(TD_PARAM_INDEX(seed))) return MissingOffset("offset");
+  // From the kernel, since the child of a fork would repeat a generator's numbers.
+  call.fresh_seed = getrandom(&batch.common.seed, sizeof(uint64_t), 0) == sizeof(uint64_t);
+  return call.fresh_seed ? absl::OkStatus() : absl::ErrnoToStatus(errno, "choosing a seed");
 }
 
 }  // namespace
 
 absl::Status Describe(const tokendraw_batch& given, bool argmax, DescribedCall& call) {
   Batch& batch = call.batch;
-  if (given.flags & ~kKnownFlags) return BadField("flags", given.flags, "bits of tokendraw.h");
+  if (given.flags & ~kBatchFlags) return BadField("flags", given.flags, "bits of tokendraw.h");
   TD_RETURN_IF_ERROR(DescribeLogits(
       given.logits, Place::kDevice,
       {given.dtype, given.rows, given.vocab, static_cast<uint64_t>(given.row_stride)}, batch));
   batch.probabilities = given.flags & TOKENDRAW_PROBABILITIES;
-  TD_RETURN_IF_ERROR(Require("indices", given.indices, given.num_indices != 0));
-  if (given.indices) {
-    const Dtype dtype = given.flags & TOKENDRAW_INT64_INDICES ? Dtype::kI64 : Dtype::kI32;
-    batch.indices = Column::Dense(given.indices, dtype, PlaceOf(given, TOKENDRAW_DEVICE_INDICES));
-    batch.outputs = given.num_indices;
-  }
   TD_RETURN_IF_ERROR(Require("columns", given.columns, given.num_columns > 0));
-  const std::span columns(given.columns, given.num_columns);
-  TD_RETURN_IF_ERROR(DescribeCounts(columns, call.nodes, batch));
-  if (!argmax && (given.params || columns.empty()))
-    TD_RETURN_IF_ERROR(DescribeParams(given, batch));
-  if (given.num_controls != 0) TD_RETURN_IF_ERROR(DescribeControls(given, call));
-  TD_RETURN_IF_ERROR(Require("mask", given.mask, given.mask_words != 0));
-  if (given.mask) {
-    TD_RETURN_IF_ERROR(ValidateRange("mask_words", given.mask_words, 1, INT32_MAX));
-    TD_RETURN_IF_ERROR(ValidateOneOrEach("mask_rows", given.mask_rows, batch.outputs));
-    batch.mask = Column::Dense(given.mask, Dtype::kU32, Place::kDevice,
-                               static_cast<int32_t>(given.mask_words));
-    batch.mask.each = given.mask_rows > 1;
+
+  std::array<Placed, kMaxColumns> room;
+  std::bitset<kMaxColumns> seen;
+  size_t count = 0;
+  for (const tokendraw_column& own : std::span(given.columns, given.num_columns)) {
+    const auto found = kMembers.find(own.name ? own.name : "");
+    if (found == kMembers.end())
+      return BadField("a column's name", own.name ? own.name : "NULL",
+                      "one of those in tokendraw.h");
+    const Member& member = found->second;
+    if (seen.test(member.number)) return BadField(own.name, "given twice", "given once");
+    seen.set(member.number);
+    const bool number =
+        member.role == Role::kParam && !own.data && own.dtype == 0 && own.entries == 0;
+    Column& column = member.In(batch);
+    TD_ASSIGN_OR_RETURN(column, number ? ReadNumber(own) : ReadArray(own, member.role));
+    TD_RETURN_IF_ERROR(CheckType(own.name, batch, column, member.role));
+    room[count++] = {&own, &column, member.role};
   }
-  TD_RETURN_IF_ERROR(DescribeResults(given, batch));
-  TD_RETURN_IF_ERROR(DescribeColumns(columns, batch));
-  TD_RETURN_IF_ERROR(InferWanted(batch));
+  const std::span<const Placed> columns(room.data(), count);
+  TD_RETURN_IF_ERROR(DescribeCounts(columns, call));
+  for (const Placed& placed : columns) TD_RETURN_IF_ERROR(DescribeEntries(placed, batch));
+  TD_RETURN_IF_ERROR(DescribeWanted(given, columns, batch));
   if (argmax) {
     batch.common.temperature = 0;
     batch.params[TD_PARAM_INDEX(temperature)] = {};
   }
-  return Validate(batch);
+  TD_RETURN_IF_ERROR(Validate(batch));
+  return DescribeSeed(columns, call);
 }
 
 }  // namespace tokendraw

@@ -11,8 +11,8 @@ namespace tokendraw {
 
 struct DescribedCall {
   Batch batch;
-  std::vector<Extent> biases;  // the one column that the caller's structs do not lay out
   std::vector<int32_t> nodes;
+  bool fresh_seed = false;  // it draws, with a seed that was chosen for it
 };
 
 // The batch is valid, and points at the caller's arrays.

@@ -24,27 +24,9 @@ int Report(const absl::Status& status) {
   return status.raw_code();
 }
 
-// The sizes in the first release, which no later one goes below.
-template <typename Struct>
-constexpr size_t kLeastSize = std::is_same_v<Struct, tokendraw_batch> ? 280 : 40;
-
-// The caller's struct as this library knows it. Fields that an older caller lacks are zero, and a
-// newer caller's must be zero where this library does not know them.
-template <typename Struct>
-absl::StatusOr<Struct> Read(const void* sampler, const Struct* given) {
-  if (!sampler || !given) return BadField("an argument", "NULL", "set");
-  TD_RETURN_IF_ERROR(ValidateRange("struct_size", given->struct_size, kLeastSize<Struct>, 4096));
-  const std::string_view bytes(reinterpret_cast<const char*>(given), given->struct_size);
-  if (bytes.find_first_not_of('\0', sizeof(Struct)) != bytes.npos) {
-    return absl::InvalidArgumentError("the call sets a field that needs a newer libtokendraw");
-  }
-  Struct known{};
-  bytes.copy(reinterpret_cast<char*>(&known), sizeof(Struct));
-  return known;
-}
-
 absl::Status Create(const tokendraw_options* given, tokendraw_sampler** sampler) {
-  TD_ASSIGN_OR_RETURN(const auto options, Read(static_cast<const void*>(sampler), given));
+  if (!given || !sampler) return BadField("an argument", "NULL", "set");
+  const tokendraw_options& options = *given;
   if (options.device == TOKENDRAW_CPU) {
     TD_RETURN_IF_ERROR(ValidateRange("threads", options.threads, 0, INT32_MAX));
     *sampler = new tokendraw_sampler{
@@ -58,7 +40,8 @@ absl::Status Create(const tokendraw_options* given, tokendraw_sampler** sampler)
 
 absl::Status Sample(tokendraw_sampler* sampler, const tokendraw_batch* given, void* stream,
                     bool argmax) {
-  TD_ASSIGN_OR_RETURN(const auto batch, Read(sampler, given));
+  if (!sampler || !given) return BadField("an argument", "NULL", "set");
+  const tokendraw_batch& batch = *given;
   if (auto* on = static_cast<cudaStream_t>(stream); sampler->gpu) {
     return argmax ? sampler->gpu->Argmax(batch, on) : sampler->gpu->Sample(batch, on);
   }

@@ -1,23 +1,22 @@
 // libtokendraw.so: samples logits where they lie, on a GPU and the caller's stream or on the CPU,
 // with the tokens that the server would give.
 //
-//   tokendraw_options options = {.struct_size = sizeof options, .max_outputs = 256};
 //   tokendraw_sampler* sampler;
-//   if (tokendraw_create(&options, &sampler)) puts(tokendraw_last_error());
+//   if (tokendraw_create(&(tokendraw_options){.device = 0}, &sampler))
+//   puts(tokendraw_last_error());
 //
-//   tokendraw_params params = {.temperature = 1, .top_p = 0.9, .top_k = 50, .seed = 7};
-//   tokendraw_batch batch = {.struct_size = sizeof batch, .logits = logits,
-//                            .dtype = TOKENDRAW_DTYPE_BF16, .rows = 8, .vocab = 128256,
-//                            .params = &params, .num_params = 1, .tokens = tokens};
-//   tokendraw_sample(sampler, &batch, stream);
+//   tokendraw_column columns[] = {{"top_k", .integer = 50}, {"top_p", .real = 0.9},
+//                                 {"tokens", tokens, TOKENDRAW_DTYPE_I32}};
+//   tokendraw_batch batch = {.logits = logits, .dtype = TOKENDRAW_DTYPE_BF16, .rows = 8,
+//                            .vocab = 128256, .columns = columns, .num_columns = 3};
+//   if (tokendraw_sample(sampler, &batch, stream)) puts(tokendraw_last_error());
 //
-// On a GPU a call enqueues its kernels and returns; host arrays may be reused at once. On the CPU
-// it returns with the results, and what is called device memory below is host memory. Calls on one
-// sampler may come from any thread.
+// Whatever a call leaves out has the API's default. On a GPU a call enqueues its kernels and
+// returns; host arrays may be reused at once. On the CPU it returns with the results, and what is
+// called device memory below is host memory. Calls on one sampler may come from any thread.
 //
-// Later releases only append to structs that have a struct_size, and add names of columns. A
-// program runs on any later library, and on an earlier one as long as it leaves the newer fields
-// zero.
+// The SONAME is this interface's one version number. Under it the structs never change, and later
+// releases only add names of columns.
 #ifndef KERNELS_CAPI_TOKENDRAW_H_
 #define KERNELS_CAPI_TOKENDRAW_H_
 
@@ -63,16 +62,13 @@ enum {
 // Bits of tokendraw_batch.flags.
 enum {
   TOKENDRAW_PROBABILITIES = 1,      // the rows are probabilities
-  TOKENDRAW_DEVICE_PARAMS = 2,      // `params` is device memory, read when the kernel runs
-  TOKENDRAW_DEVICE_INDICES = 4,     // likewise `indices`
-  TOKENDRAW_INT64_INDICES = 8,      // `indices` are int64_t, not int32_t
   TOKENDRAW_STREAM_WORKSPACE = 16,  // take this call's workspace from cudaMallocAsync
   TOKENDRAW_TIDY_RESULTS = 32,      // sort the top N, and give outputs without a token -1, 0 or NaN
 };
 
 // Bits of tokendraw_column.flags.
 enum {
-  TOKENDRAW_COLUMN_DEVICE = 1,    // device memory, read when the kernel runs
+  TOKENDRAW_COLUMN_DEVICE = 1,    // an input in device memory, read when the kernel runs
   TOKENDRAW_COLUMN_RAGGED = 2,    // `data` is a tokendraw_ids for each entry, all in host memory
   TOKENDRAW_COLUMN_REPEATED = 4,  // the first entry stands for each: a stride of really 0
 };
@@ -88,52 +84,40 @@ enum {
   TOKENDRAW_FORM_ONE_BLOCK = 3,
 };
 
-// Start from TOKENDRAW_DEFAULT_PARAMS: a temperature of 0 is greedy, and a top_p of 0 keeps only
-// the maxima.
-typedef struct tokendraw_params {
-  double temperature;
-  double top_p;
-  double min_p;
-  int64_t top_k;
-  uint64_t seed;
-  uint64_t offset;
-  uint32_t stream;
-  int32_t filter_order;  // 0 is TOKENDRAW_ORDER_TOP_K_FIRST
-} tokendraw_params;
-#define TOKENDRAW_DEFAULT_PARAMS {1, 1, 0, 0, 0, 0, 0, 0}
-
 typedef struct tokendraw_ids {
   const int32_t* ids;
   size_t count;
 } tokendraw_ids;
 
-// One output's controls, all in host memory.
-typedef struct tokendraw_controls {
-  tokendraw_ids biased;  // each id at most once
-  const float* biases;   // one for each of `biased`
-  tokendraw_ids allowed;
-  tokendraw_ids banned;
-  tokendraw_ids prompt;
-  tokendraw_ids output;
-  float repetition_penalty;  // 1 is off
-  float frequency_penalty;
-  float presence_penalty;
-} tokendraw_controls;
-
-// An input or a result by name. It replaces the field of that name in the structs.
+// An input or a result, by name. Without drafts, each output is a sequence.
 //
-//   For each sequence, or each slot:
-//     every number in sampler.proto's Params, such as "temperature", "seed", "draw" and "typical_p"
-//     "allowed_token_ids", "banned_token_ids", "prompt_token_ids", "output_token_ids"
-//     "logit_bias_ids" with "logit_bias_values"; each id at most once
-//     "output_token_counts" and "prompt_mask": a count, and a bit, for each token of the vocabulary
-//   For each sequence: "slots", "drafts", "draft_parents"
-//   For each output: "indices", "mask", "target_ids"; for all alike: "logprob_token_ids"
-//   Results: those of tokendraw_batch, and "target_logprobs", "target_ranks", "entropies"
+// Inputs for each sequence, or with "slots" for each slot:
+//   every number in sampler.proto's Params, such as "temperature", "top_k", "seed" and "offset"
+//   "allowed_token_ids", "banned_token_ids", "prompt_token_ids", "output_token_ids"
+//   "logit_bias_ids" with "logit_bias_values"; each id at most once
+//   "output_token_counts" and "prompt_mask": a count, and a bit, for each token of the vocabulary
+// For each sequence: "slots", "drafts", "draft_parents"
+// For each output: "indices" (its row), "mask" (as xgrammar writes it), "target_ids"
+// For all alike: "logprob_token_ids"
 //
-// Without drafts, each output is a sequence. Lists of ids that are not ragged are padded with -1.
-// Results are float32, or else int32 or int64. A bad value in host memory fails the call, and one
-// in device memory only its output.
+// Lists of ids that are not ragged are padded with -1. A bad value in host memory fails the call,
+// and one in device memory only its output.
+//
+// Results lie in device memory, have an entry for each output, and are float32, or else int32 or
+// int64. Giving one asks for it, and only "tokens" is needed. Those with a size in brackets take it
+// from their width; the others' widths may be left out.
+//   "tokens" [samples]                        -1 where the output failed
+//   "reasons"                                 0, or why the output failed
+//   "probs"                                   renormalised over the kept set, and 0 outside it
+//   "kept_mask"                               the kept set as "mask" takes it, in int32 or uint32
+//   "kept_counts", "kept_cutoffs"
+//   "kept_ids", "kept_probs" [max_kept]       the likeliest min(count, max_kept), by ascending id
+//   "sampled_logprobs", "ranks"               for each sample
+//   "top_ids" with "top_logprobs" [top_n]     in no order; -1 where fewer tokens are possible
+//   "requested_logprobs"                      of "logprob_token_ids"; NaN outside the vocabulary
+//   "target_logprobs", "target_ranks"         of "target_ids"
+//   "entropies"
+// Of a failed output only "tokens", "reasons", "probs" and "kept_mask" (zeros) mean anything.
 typedef struct tokendraw_column {
   const char* name;
   const void* data;
@@ -142,54 +126,24 @@ typedef struct tokendraw_column {
   int64_t entries;  // 0 for one entry that all share; for a list or a mask, 1 also
   int64_t width;    // the elements of an entry; 0 means 1
   int64_t stride;   // in bytes, from one entry to the next; 0 means that they follow one another
+  // A parameter that all share can be one of these instead, with no `data` and no `dtype`.
+  int64_t integer;
+  double real;
 } tokendraw_column;
 
-// Pointers are device memory unless said otherwise. Every result but `tokens` may be NULL. Of a
-// failed output only `tokens`, `reasons` and `probs` (zeros) are written.
 typedef struct tokendraw_batch {
-  size_t struct_size;
-  uint32_t flags;
+  const void* logits;  // device memory
   int32_t dtype;
-  const void* logits;
+  uint32_t flags;
   int64_t rows;
   int64_t vocab;
-  int64_t row_stride;   // in elements; 0 means vocab
-  const void* indices;  // NULL, or the row of each output; host memory by default
-  int64_t num_indices;
-  const tokendraw_params* params;      // host memory by default
-  int64_t num_params;                  // 1 (output i uses stream + i) or one per output
-  const tokendraw_controls* controls;  // host memory
-  int64_t num_controls;                // 0, 1 or one per output
-  const uint32_t* mask;                // [mask_rows, mask_words], as xgrammar writes it
-  int64_t mask_rows;                   // 1 or one per output
-  int64_t mask_words;
-  int64_t num_samples;  // 0 means 1
-
-  int32_t* tokens;   // [outputs, num_samples]; -1 where the output failed
-  int32_t* reasons;  // [outputs]; 0, or why the output failed
-  float* probs;      // [outputs, vocab]; renormalised over the kept set, 0 outside it
-
-  int32_t* kept_counts;  // [outputs]
-  float* kept_cutoffs;   // [outputs]
-  int32_t* kept_ids;     // [outputs, max_kept]; ascending, the first min(count, max_kept) written
-  float* kept_probs;     // likewise
-  int64_t max_kept;
-
-  int64_t logprob_kind;     // 0 for no log-probabilities
-  float* sampled_logprobs;  // [outputs, num_samples]
-  int32_t* ranks;           // [outputs, num_samples]
-  int32_t* top_ids;         // [outputs, top_n]; in no order, -1 where fewer tokens are possible
-  float* top_logprobs;      // [outputs, top_n]
-  int64_t top_n;            // at most vocab
-  const int32_t* requested_ids;  // [num_requested]; an id outside the vocabulary scores NaN
-  float* requested_logprobs;     // [outputs, num_requested]
-  int64_t num_requested;
+  int64_t row_stride;               // in elements; 0 means vocab
+  const tokendraw_column* columns;  // host memory; each name at most once
+  size_t num_columns;
+  int64_t logprob_kind;  // 0 means TOKENDRAW_LOGPROB_RAW
 
   void* workspace;  // NULL, or tokendraw_workspace_bytes() of the caller's, 16-byte aligned
   size_t workspace_bytes;
-
-  const tokendraw_column* columns;  // host memory. With columns, `params` may be NULL
-  size_t num_columns;
   // If set and `workspace` is not, it gives the workspace of a call that needs one: device memory
   // that stays the call's until its work on the stream is done, or NULL if there is none.
   void* (*allocate)(void* context, size_t bytes);
@@ -197,14 +151,12 @@ typedef struct tokendraw_batch {
 } tokendraw_batch;
 
 typedef struct tokendraw_options {
-  size_t struct_size;
   int32_t device;  // a GPU's index, or TOKENDRAW_CPU, which needs no driver
   int32_t form;
-  int64_t max_outputs;  // for calls with host parameters or indices per output, or with controls
-  // Room for one call's controls: an output needs 0.375 bytes per token of the vocabulary and
-  // 8 per id in its lists.
+  int64_t max_outputs;  // of a call with host columns or with controls; 0 means 256
+  // Room for one call's controls: 8 bytes for each id in an output's lists. 0 means 8 MiB.
   size_t max_control_bytes;
-  int32_t no_workspace;  // nonzero: allocate none, because every call brings or borrows its own
+  int32_t no_workspace;  // nonzero: allocate none; a call brings its own, or uses cudaMallocAsync
   int64_t threads;       // on the CPU; 0 is one for each core
   int64_t grow;  // nonzero: the room for host arrays grows as needed; the workspace does not
 } tokendraw_options;
@@ -215,7 +167,7 @@ typedef struct tokendraw_sampler tokendraw_sampler;
 // cudaStream_t. While it captures a graph, nothing per output may come from host memory.
 int tokendraw_create(const tokendraw_options* options, tokendraw_sampler** sampler);
 int tokendraw_sample(tokendraw_sampler* sampler, const tokendraw_batch* batch, void* stream);
-// tokendraw_sample at temperature 0; `params` is not read.
+// tokendraw_sample at temperature 0.
 int tokendraw_argmax(tokendraw_sampler* sampler, const tokendraw_batch* batch, void* stream);
 
 size_t tokendraw_workspace_bytes(const tokendraw_sampler* sampler);

@@ -89,38 +89,37 @@ static inline llama_token tokendraw_llama_draw_(tokendraw_llama_state* state, co
                                                 size_t vocab, float* probs) {
   const tokendraw_llama_params* params = &state->params;
   const uint64_t offset = params->offset + state->accepted;
-  const tokendraw_column columns[] = {
-      {"seed", &params->seed, TOKENDRAW_DTYPE_U64, 0, 0, 0, 0},
-      {"offset", &offset, TOKENDRAW_DTYPE_U64, 0, 0, 0, 0},
-      {"stream", &params->stream, TOKENDRAW_DTYPE_U32, 0, 0, 0, 0},
-      {"draw", &params->draw, TOKENDRAW_DTYPE_I32, 0, 0, 0, 0},
-      {"filter_order", &params->filter_order, TOKENDRAW_DTYPE_I32, 0, 0, 0, 0},
-      {"top_k", &params->top_k, TOKENDRAW_DTYPE_I32, 0, 0, 0, 0},
-      {"min_keep", &params->min_keep, TOKENDRAW_DTYPE_U32, 0, 0, 0, 0},
-      {"temperature", &params->temperature, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0},
-      {"top_p", &params->top_p, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0},
-      {"min_p", &params->min_p, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0},
-      {"typical_p", &params->typical_p, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0},
-      {"top_n_sigma", &params->top_n_sigma, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0},
-      {"epsilon_cutoff", &params->epsilon_cutoff, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0},
-      {"eta_cutoff", &params->eta_cutoff, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0},
-      {"xtc_threshold", &params->xtc_threshold, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0},
-      {"xtc_probability", &params->xtc_probability, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0},
-  };
   int32_t token = LLAMA_TOKEN_NULL;
   int32_t reason = 0;
+  const tokendraw_column columns[] = {
+      {"seed", &params->seed, TOKENDRAW_DTYPE_U64, 0, 0, 0, 0, 0, 0},
+      {"offset", &offset, TOKENDRAW_DTYPE_U64, 0, 0, 0, 0, 0, 0},
+      {"stream", &params->stream, TOKENDRAW_DTYPE_U32, 0, 0, 0, 0, 0, 0},
+      {"draw", &params->draw, TOKENDRAW_DTYPE_I32, 0, 0, 0, 0, 0, 0},
+      {"filter_order", &params->filter_order, TOKENDRAW_DTYPE_I32, 0, 0, 0, 0, 0, 0},
+      {"top_k", &params->top_k, TOKENDRAW_DTYPE_I32, 0, 0, 0, 0, 0, 0},
+      {"min_keep", &params->min_keep, TOKENDRAW_DTYPE_U32, 0, 0, 0, 0, 0, 0},
+      {"temperature", &params->temperature, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0, 0, 0},
+      {"top_p", &params->top_p, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0, 0, 0},
+      {"min_p", &params->min_p, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0, 0, 0},
+      {"typical_p", &params->typical_p, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0, 0, 0},
+      {"top_n_sigma", &params->top_n_sigma, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0, 0, 0},
+      {"epsilon_cutoff", &params->epsilon_cutoff, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0, 0, 0},
+      {"eta_cutoff", &params->eta_cutoff, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0, 0, 0},
+      {"xtc_threshold", &params->xtc_threshold, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0, 0, 0},
+      {"xtc_probability", &params->xtc_probability, TOKENDRAW_DTYPE_F64, 0, 0, 0, 0, 0, 0},
+      {"tokens", &token, TOKENDRAW_DTYPE_I32, 0, 0, 0, 0, 0, 0},
+      {"reasons", &reason, TOKENDRAW_DTYPE_I32, 0, 0, 0, 0, 0, 0},
+      {"probs", probs, TOKENDRAW_DTYPE_F32, 0, 0, 0, 0, 0, 0},
+  };
   tokendraw_batch batch;
   memset(&batch, 0, sizeof batch);
-  batch.struct_size = sizeof batch;
   batch.dtype = TOKENDRAW_DTYPE_F32;
   batch.logits = logits;
   batch.rows = 1;
   batch.vocab = (int64_t)vocab;
-  batch.tokens = &token;
-  batch.reasons = &reason;
-  batch.probs = probs;
   batch.columns = columns;
-  batch.num_columns = sizeof columns / sizeof *columns;
+  batch.num_columns = sizeof columns / sizeof *columns - (probs ? 0 : 1);
   if (tokendraw_sample(state->sampler, &batch, NULL)) {
     return tokendraw_llama_fail_(state, tokendraw_last_error());
   }
@@ -214,7 +213,6 @@ static inline struct llama_sampler* tokendraw_llama_init(const tokendraw_llama_p
   if (params->temperature < 0) state->params.temperature = 0;  // greedy, as in llama.cpp
   tokendraw_options options;
   memset(&options, 0, sizeof options);
-  options.struct_size = sizeof options;
   options.device = TOKENDRAW_CPU;
   options.threads = 1;
   // A trial draw finds a bad parameter now, while that can still be returned.

@@ -81,8 +81,8 @@ TD_SHARED float WeightScale(double temperature) {
   return scale < 0x1p-126 ? 0x1p-126F : static_cast<float>(scale);
 }
 
-// floor(2^40 * exp((value - max) / T)). With max = +inf, the infinite values weigh 2^40.
-TD_SHARED uint64_t LogitWeight(float value, float max, float scale) {
+// 2^40 * exp((value - max) / T). With max = +inf, the infinite values weigh 2^40.
+TD_SHARED float LogitWeight(float value, float max, float scale) {
   const float scaled = (max - value) * scale;
 #ifdef __CUDA_ARCH__
   const float depth = __saturatef(scaled);
@@ -97,12 +97,12 @@ TD_SHARED uint64_t LogitWeight(float value, float max, float scale) {
   power = std::fma(fraction, power, kExp2C0);
   power = std::fma(fraction, power, 1.0F);
   const uint32_t exponent = std::bit_cast<uint32_t>(rounded) << 23;
-  return static_cast<uint64_t>(std::bit_cast<float>(std::bit_cast<uint32_t>(power) + exponent));
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(power) + exponent);
 }
 
-TD_SHARED uint64_t ProbabilityWeight(float value, float max) {
+TD_SHARED float ProbabilityWeight(float value, float max) {
   const float ratio = Divide(value, max);
-  return ratio > 0 ? static_cast<uint64_t>((ratio < 1 ? ratio : 1) * 0x1p40F) : 0;
+  return ratio > 0 ? (ratio < 1 ? ratio : 1) * 0x1p40F : 0;
 }
 
 // Weighs the values of one row.
@@ -111,8 +111,11 @@ struct Weigher {
   float scale;
   bool probabilities;
 
-  TD_SHARED uint64_t operator()(float value) const {
+  TD_SHARED float Unrounded(float value) const {
     return probabilities ? ProbabilityWeight(value, max) : LogitWeight(value, max, scale);
+  }
+  TD_SHARED uint64_t operator()(float value) const {
+    return static_cast<uint64_t>(Unrounded(value));
   }
 };
 

@@ -7,9 +7,6 @@
 //   float Radius(Band, atypicality, by_weight, limit, the band's weight)
 //       the least atypicality within which the weight, or else the count, reaches the limit; or
 //       +inf
-//
-// An output with only top-k, top-p and min-p does not come here: the backends have faster ways for
-// it.
 #ifndef KERNELS_CONTRACT_CHAIN_H_
 #define KERNELS_CONTRACT_CHAIN_H_
 
@@ -56,6 +53,46 @@ TD_SHARED FilterList FiltersIn(FilterOrder order) {
                                                   : kKFirst;
 }
 
+TD_SHARED bool IsOn(Filter filter, const Params& params, const Plan& plan) {
+  switch (filter) {
+    case Filter::kSigma:
+      return params.top_n_sigma > 0;
+    case Filter::kTopK:
+      return plan.top_k > 0;
+    case Filter::kTopP:
+      return plan.top_p;
+    case Filter::kMinP:
+      return plan.min_p;
+    case Filter::kTypical:
+      return params.typical_p < 1;
+    case Filter::kEpsilon:
+      return params.epsilon_cutoff > 0;
+    case Filter::kEta:
+      return params.eta_cutoff > 0;
+    case Filter::kXtc:
+      return params.xtc_threshold > 0 &&
+             WordsOf(params, 0).word[2] < params.xtc_probability * 0x1p32;
+    case Filter::kEnd:
+      break;
+  }
+  return false;
+}
+
+// The filters that are on. Unrolled, this takes a GPU no branch for one that is off.
+TD_SHARED FilterList FiltersOf(const Params& params, const Plan& plan) {
+  uint32_t on = 0;
+  TD_UNROLL
+  for (int i = 0; i < kNumFilters; ++i)
+    on |= IsOn(static_cast<Filter>(i), params, plan) ? 1U << i : 0;
+  const FilterList all = FiltersIn(plan.order);
+  FilterList filters;
+  TD_UNROLL
+  for (int step = kNumFilters - 1; step >= 0; --step) {
+    if (on >> static_cast<int>(all[step]) & 1) filters.PushFront(all[step]);
+  }
+  return filters;
+}
+
 template <typename Row>
 class Chain {
  public:
@@ -63,8 +100,9 @@ class Chain {
   TD_SHARED Chain(Row& row, const Params& params, const Plan& plan, float max)
       : row_(row), params_(params), plan_(plan), band_{kLowest, max} {}
 
-  TD_SHARED Band Run() {
-    const FilterList filters = FiltersThatAreOn();
+  TD_SHARED Band Run() { return Run(FiltersOf(params_, plan_)); }
+
+  TD_SHARED Band Run(const FilterList filters) {
     for (int step = 0; filters[step] != Filter::kEnd; ++step) {
       const Filter filter = filters[step];
       const Sums sums = SumsFor(filter);
@@ -82,49 +120,6 @@ class Chain {
  private:
   TD_SHARED Weigher weigher() const {
     return {band_.high, plan_.filter_scale, plan_.probabilities};
-  }
-
-  // Unrolled, this takes a GPU no branch for a filter that is off.
-  TD_SHARED FilterList FiltersThatAreOn() const {
-    uint32_t on = 0;
-#ifdef __CUDA_ARCH__
-#pragma unroll
-#endif
-    for (int i = 0; i < kNumFilters; ++i) on |= IsOn(static_cast<Filter>(i)) ? 1U << i : 0;
-    const FilterList all = FiltersIn(plan_.order);
-    FilterList filters;
-#ifdef __CUDA_ARCH__
-#pragma unroll
-#endif
-    for (int step = kNumFilters - 1; step >= 0; --step) {
-      if (on >> static_cast<int>(all[step]) & 1) filters.PushFront(all[step]);
-    }
-    return filters;
-  }
-
-  TD_SHARED bool IsOn(Filter filter) const {
-    switch (filter) {
-      case Filter::kSigma:
-        return params_.top_n_sigma > 0;
-      case Filter::kTopK:
-        return plan_.top_k > 0;
-      case Filter::kTopP:
-        return plan_.top_p;
-      case Filter::kMinP:
-        return plan_.min_p;
-      case Filter::kTypical:
-        return params_.typical_p < 1;
-      case Filter::kEpsilon:
-        return params_.epsilon_cutoff > 0;
-      case Filter::kEta:
-        return params_.eta_cutoff > 0;
-      case Filter::kXtc:
-        return params_.xtc_threshold > 0 &&
-               WordsOf(params_, 0).word[2] < params_.xtc_probability * 0x1p32;
-      case Filter::kEnd:
-        break;
-    }
-    return false;
   }
 
   // What a filter needs of the survivors: their weight and entropy, their weight, or nothing.

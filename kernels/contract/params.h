@@ -15,28 +15,29 @@ namespace tokendraw {
 enum class FilterOrder : int64_t { kDefault, kTopKFirst, kJoint, kMinPFirst, kTemperatureLast };
 enum class Draw : int64_t { kDefault, kCumulative, kRace };
 
-// X(name, type, default, least, most, what an error says is allowed). Every type has 8 bytes.
+// X(name, type, default, least, most, whether it belongs to one of the rarer filters, what an error
+// says is allowed). Every type has 8 bytes.
 // clang-format off
-#define TD_PARAMS(X)                                                                               \
-  X(temperature, double, 1, 0, DBL_MAX, "finite and at least 0; for probabilities, 0 or 1")        \
-  X(top_p, double, 1, 0, 1, "in [0, 1]")                                                           \
-  X(min_p, double, 0, 0, 1, "in [0, 1]")                                                           \
-  X(top_k, int64_t, 0, -1, INT64_MAX, "positive, or 0 or -1 for off")                              \
-  X(seed, uint64_t, 0, 0, UINT64_MAX, "64 bits")                                                   \
-  X(offset, uint64_t, 0, 0, UINT64_MAX, "64 bits")                                                 \
-  X(stream, int64_t, 0, 0, UINT32_MAX, "in [0, 4294967295]")                                       \
-  X(filter_order, FilterOrder, 0, 0, 4, "in [0, 4]")                                               \
-  X(repetition_penalty, double, 1, 0x1p-149, FLT_MAX, "finite and above 0; for probabilities, 1")  \
-  X(frequency_penalty, double, 0, -FLT_MAX, FLT_MAX, "finite; for probabilities, 0")               \
-  X(presence_penalty, double, 0, -FLT_MAX, FLT_MAX, "finite; for probabilities, 0")                \
-  X(draw, Draw, 0, 0, 2, "in [0, 2]")                                                              \
-  X(top_n_sigma, double, 0, -DBL_MAX, DBL_MAX, "finite")                                           \
-  X(typical_p, double, 1, 0, 1, "in [0, 1]")                                                       \
-  X(epsilon_cutoff, double, 0, 0, 1, "in [0, 1]")                                                  \
-  X(eta_cutoff, double, 0, 0, 1, "in [0, 1]")                                                      \
-  X(xtc_threshold, double, 0, 0, 1, "in [0, 1]")                                                   \
-  X(xtc_probability, double, 0, 0, 1, "in [0, 1]")                                                 \
-  X(min_keep, int64_t, 0, 0, UINT32_MAX, "in [0, 4294967295]")
+#define TD_PARAMS(X)                                                                                     \
+  X(temperature, double, 1, 0, DBL_MAX, false, "finite and at least 0; for probabilities, 0 or 1")       \
+  X(top_p, double, 1, 0, 1, false, "in [0, 1]")                                                          \
+  X(min_p, double, 0, 0, 1, false, "in [0, 1]")                                                          \
+  X(top_k, int64_t, 0, -1, INT64_MAX, false, "positive, or 0 or -1 for off")                             \
+  X(seed, uint64_t, 0, 0, UINT64_MAX, false, "64 bits")                                                  \
+  X(offset, uint64_t, 0, 0, UINT64_MAX, false, "64 bits")                                                \
+  X(stream, int64_t, 0, 0, UINT32_MAX, false, "in [0, 4294967295]")                                      \
+  X(filter_order, FilterOrder, 0, 0, 4, false, "in [0, 4]")                                              \
+  X(repetition_penalty, double, 1, 0x1p-149, FLT_MAX, false, "finite and above 0; for probabilities, 1") \
+  X(frequency_penalty, double, 0, -FLT_MAX, FLT_MAX, false, "finite; for probabilities, 0")              \
+  X(presence_penalty, double, 0, -FLT_MAX, FLT_MAX, false, "finite; for probabilities, 0")               \
+  X(draw, Draw, 0, 0, 2, false, "in [0, 2]")                                                             \
+  X(top_n_sigma, double, 0, -DBL_MAX, DBL_MAX, true, "finite")                                           \
+  X(typical_p, double, 1, 0, 1, true, "in [0, 1]")                                                       \
+  X(epsilon_cutoff, double, 0, 0, 1, true, "in [0, 1]")                                                  \
+  X(eta_cutoff, double, 0, 0, 1, true, "in [0, 1]")                                                      \
+  X(xtc_threshold, double, 0, 0, 1, true, "in [0, 1]")                                                   \
+  X(xtc_probability, double, 0, 0, 1, true, "in [0, 1]")                                                 \
+  X(min_keep, int64_t, 0, 0, UINT32_MAX, true, "in [0, 4294967295]")
 // clang-format on
 
 #define TD_NAME(name, ...) #name,
@@ -58,6 +59,13 @@ TD_SHARED constexpr bool IsRealParam(int index) {
 #undef TD_BIT
 }
 
+constexpr bool IsRareParam(int index) {
+#define TD_RARE(name, type, preset, least, most, rare, allowed) rare,
+  constexpr bool kRare[] = {TD_PARAMS(TD_RARE)};
+#undef TD_RARE
+  return kRare[index];
+}
+
 // The parameters by their place in the table, as an array of words.
 using ParamWord [[gnu::may_alias]] = uint64_t;
 
@@ -74,13 +82,15 @@ TD_SHARED void SetParam(Params& params, int index, Element value) {
   reinterpret_cast<ParamWord*>(&params)[index] = ParamBits(index, value);
 }
 
+TD_SHARED bool Races(const Params& params) { return params.draw != Draw::kCumulative; }
+
 // The index of a parameter that is out of range, or -1.
 TD_SHARED int FindBadParam(const Params& params, bool probabilities) {
   int bad = -1;
   const auto within = []<typename T>(T value, T least, T most) {
     return value >= least && value <= most;
   };
-#define TD_CHECK(name, type, preset, least, most, allowed) \
+#define TD_CHECK(name, type, preset, least, most, ...) \
   if (!within(params.name, type(least), type(most))) bad = TD_PARAM_INDEX(name);
   TD_PARAMS(TD_CHECK)
 #undef TD_CHECK

@@ -46,7 +46,7 @@ struct Plan {
   bool top_p;
   bool min_p;
   bool probabilities;
-  bool chained;  // it has a filter of chain.h, which then runs the other three too
+  bool chained;  // it has one of the rarer filters
   bool race;
 
   // The least value that min-p keeps; never -inf.
@@ -65,7 +65,7 @@ TD_SHARED Plan MakePlan(const Params& params, int32_t vocab, bool probabilities)
   plan.greedy = params.temperature == 0;
   if (plan.greedy) return plan;
   plan.chained = IsChained(params);
-  plan.race = params.draw == Draw::kRace;
+  plan.race = Races(params);
   plan.order = params.filter_order;
   const bool last = plan.order == FilterOrder::kTemperatureLast;
   plan.draw_scale = WeightScale(params.temperature);

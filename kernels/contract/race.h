@@ -11,8 +11,6 @@
 
 namespace tokendraw {
 
-inline constexpr int kRaceGroup = 128;
-
 struct Runner {
   double score = -kInfinity;
   double time = kInfinity;
@@ -42,20 +40,15 @@ class Race {
     int32_t leader;
   };
 
-  struct Half {
-    float wait;
-    uint32_t leader;  // modulo the group's size
-  };
-
   TD_SHARED Race(const RandomWords& words, double temperature, bool probabilities)
       : words_(words), temperature_(temperature), probabilities_(probabilities) {}
 
   // The definition.
   TD_SHARED Runner Run(int32_t id, float value) const {
-    const RandomWords group = Bits(id / kRaceGroup, 0);
+    const RandomWords group = Bits(id / kGroup, 0);
     const double later = Wait(Bits(id, 1));
-    const bool leads = (id ^ group.word[2]) % kRaceGroup == 0;
-    const double time = Wait(group) / kRaceGroup + (leads ? 0 : later);
+    const bool leads = (id ^ group.word[2]) % kGroup == 0;
+    const double time = Wait(group) / kGroup + (leads ? 0 : later);
     const double logit = probabilities_ && value < kInfinity ? Log(value) : value;
     return {std::fma(-temperature_, Log(time), logit), time, id, value};
   }
@@ -63,23 +56,15 @@ class Race {
   // The rest only prunes, and need not give the same bits everywhere.
   TD_SHARED Group Estimate(int32_t group) const {
     const RandomWords bits = Bits(group, 0);
-    return {RoughLog(RoughWait(bits) * (1.0F / kRaceGroup)),
-            group * kRaceGroup + static_cast<int32_t>(bits.word[2] % kRaceGroup)};
+    return {RoughLog(RoughWait(bits) * (1.0F / kGroup)),
+            group * kGroup + static_cast<int32_t>(bits.word[2] % kGroup)};
   }
 
   TD_SHARED Pace Estimate(int32_t id, float value) const {
-    return Join(id, value, EstimateWait(id, false), EstimateWait(id, true).wait);
-  }
-
-  // The same in two halves, which two threads can share: the group's wait, and the token's own.
-  TD_SHARED Half EstimateWait(uint32_t id, bool own) const {
-    const RandomWords bits = Bits(own ? id : id / kRaceGroup, own);
-    return {RoughWait(bits), bits.word[2]};
-  }
-
-  TD_SHARED static Pace Join(int32_t id, float value, const Half& group, float later) {
-    const bool leads = (id ^ group.leader) % kRaceGroup == 0;
-    return {value, RoughLog(group.wait * (1.0F / kRaceGroup) + (leads ? 0 : later))};
+    const RandomWords group = Bits(static_cast<uint32_t>(id) / kGroup, 0);
+    const float later = RoughWait(Bits(id, 1));
+    const bool leads = (id ^ group.word[2]) % kGroup == 0;
+    return {value, RoughLog(RoughWait(group) * (1.0F / kGroup) + (leads ? 0 : later))};
   }
 
   TD_SHARED float RoughScore(const Pace& pace) const {
@@ -91,11 +76,6 @@ class Race {
   // Whether the best rough score is surely the winner's. Not if it is infinite or NaN.
   TD_SHARED bool Decides(float best, float second) const { return best - second > Doubt(best); }
 
-  // A value below this loses to a token with that rough score, in a group with that estimate.
-  TD_SHARED float RoughLimit(float score, float log_first) const {
-    return std::fma(rough_temperature_, log_first, score - 2 * Doubt(score));
-  }
-
   TD_SHARED Pace Better(const Pace& one, const Pace& other) const {
     const float first = RoughScore(one);
     const float second = RoughScore(other);
@@ -105,8 +85,9 @@ class Race {
 
   // A value below this loses to the pace, in a group with that estimate.
   TD_SHARED float Limit(const Pace& pace, float log_first) const {
-    if (!(pace.value > -kInfinity && pace.value < kInfinity)) return std::fmax(pace.value, kLowest);
+    if (!(pace.value > -kInfinity)) return kLowest;
     const float lag = log_first - pace.log_time - 2 * kMargin;
+    if (pace.value == kInfinity) return lag > 0 ? NAN : kInfinity;  // nothing reaches NaN
     // Rounding the result cannot pass over a float, and the temperature errs on the safe side.
     const float temperature =
         lag < 0 ? rough_temperature_ + kTiny : std::fmin(rough_temperature_, 1 / kTiny) - kTiny;

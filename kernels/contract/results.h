@@ -24,6 +24,7 @@ struct Wanted {
   LogprobKind logprob_kind = LogprobKind::kNone;
   bool kept = false;
   bool probs = false;
+  bool kept_mask = false;
   bool targets = false;
   bool entropy = false;
   bool tidy = false;  // as in tidy.h
@@ -32,11 +33,11 @@ struct Wanted {
   int64_t first_sample = 0;  // where the server draws a long race in rounds
 
   TD_SHARED bool logprobs() const { return logprob_kind != LogprobKind::kNone; }
-  // With or without log-probabilities.
-  TD_SHARED bool OneToken() const {
-    return num_samples == 1 && first_sample == 0 && !kept && !probs;
+  TD_SHARED bool ListsKeptSet() const { return kept || probs || kept_mask; }
+  TD_SHARED bool NeedsKeptSet() const {
+    return ListsKeptSet() || logprob_kind == LogprobKind::kDrawn;
   }
-  TD_SHARED bool TokensOnly() const { return OneToken() && !logprobs(); }
+  TD_SHARED bool TokensOnly() const { return !ListsKeptSet() && !logprobs(); }
 };
 
 // X(name, dtype, elements for each output, what a failed output shows if it is tidied). The sizes
@@ -47,6 +48,7 @@ struct Wanted {
   X(tokens, kI32, wanted.num_samples, -1)                                     \
   X(reasons, kI32, 1, 0)                                                      \
   X(probs, kF32, wanted.probs ? vocab : 0, 0)                                 \
+  X(kept_mask, kI32, wanted.kept_mask ? CeilDiv(vocab, 32) : 0, 0)            \
   X(kept_counts, kI32, wanted.kept, 0)                                        \
   X(kept_cutoffs, kF32, wanted.kept, NAN)                                     \
   X(kept_ids, kI32, wanted.max_kept, -1)                                      \

@@ -71,6 +71,23 @@ struct Surprises {
   }
 };
 
+// A group's Surprises, weighed against the group's own maximum. So one pass over a row gives every
+// group's, and AddTo then makes them the row's.
+struct GroupSums {
+  float max;
+  float weight;
+  float halvings;
+
+  TD_SHARED void AddTo(Sums& sums, const Weigher& row) const {
+    if (max == -kInfinity) return;
+    const float factor = row.Unrounded(max);
+    const float below = HalvingsOf(max, row);
+    sums.first += static_cast<uint64_t>(weight * factor * 0x1p-40F);
+    sums.second +=
+        static_cast<uint64_t>((halvings + weight * (below < 64 ? below : 64)) * factor * 0x1p-40F);
+  }
+};
+
 // How far a value's surprise is from the entropy.
 struct Atypicality {
   Weigher weigher;

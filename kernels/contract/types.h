@@ -13,12 +13,21 @@
 #define TD_SHARED inline
 #endif
 
+#ifdef __CUDA_ARCH__
+#define TD_UNROLL _Pragma("unroll")
+#else
+#define TD_UNROLL
+#endif
+
 namespace tokendraw {
 
 inline constexpr int32_t kMaxVocab = 1 << 20;
 inline constexpr int32_t kMaxSamples = 1 << 14;
 inline constexpr int32_t kMaxOutputs = 1 << 20;
 inline constexpr int32_t kMaxDraft = 1 << 10;
+
+// The race, and the totals of reports, take ids in groups of this many.
+inline constexpr int kGroup = 128;
 
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 inline constexpr float kHighest = std::numeric_limits<float>::max();

@@ -2,8 +2,9 @@
 
 #include <sched.h>
 
-#include <atomic>
 #include <future>
+#include <memory>
+#include <vector>
 
 #include "kernels/contract/tidy.h"
 
@@ -14,12 +15,22 @@ int UsableCores() {
   return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-std::unique_ptr<CpuSampler> BatchSampler::Borrow() {
-  const Lock lock(mutex_);
-  if (idle_.empty()) return std::make_unique<CpuSampler>();
-  std::unique_ptr<CpuSampler> sampler = std::move(idle_.back());
-  idle_.pop_back();
-  return sampler;
+BatchSampler::~BatchSampler() {
+  for (const std::atomic<CpuSampler*>& idle : idle_) delete idle.load();
+}
+
+CpuSampler* BatchSampler::Borrow() {
+  for (std::atomic<CpuSampler*>& idle : idle_) {
+    if (CpuSampler* sampler = idle.load() ? idle.exchange(nullptr) : nullptr) return sampler;
+  }
+  return new CpuSampler;
+}
+
+void BatchSampler::GiveBack(CpuSampler* sampler) {
+  for (std::atomic<CpuSampler*>& idle : idle_) {
+    if (CpuSampler* none = nullptr; idle.compare_exchange_strong(none, sampler)) return;
+  }
+  delete sampler;
 }
 
 void BatchSampler::Sample(const Batch& batch) {
@@ -27,11 +38,10 @@ void BatchSampler::Sample(const Batch& batch) {
   constexpr int64_t kLogitsPerThread = 200'000;
   std::atomic<int64_t> next = 0;
   const auto work = [&] {
-    std::unique_ptr<CpuSampler> sampler = Borrow();
+    std::unique_ptr<CpuSampler> sampler(Borrow());
     for (int64_t output = 0; (output = next++) < batch.outputs;)
       sampler->Sample(TaskOf(batch, output));
-    const Lock lock(mutex_);
-    idle_.push_back(std::move(sampler));
+    GiveBack(sampler.release());
   };
   const int64_t threads =
       std::min({threads_, batch.outputs, batch.outputs * batch.logits.width / kLogitsPerThread});
@@ -44,8 +54,13 @@ void BatchSampler::Sample(const Batch& batch) {
 
   for (int64_t output = 0; output < batch.outputs; ++output) {
     if (batch.drafted && PositionOf(batch, output).node == 0) FollowDraft(batch, output);
-    const auto result = [&](int index) { return batch.results[index].Flat(output); };
-    if (batch.wanted.tidy) Tidy(result, 0, 1, [](bool condition) { return condition; });
+    if (!batch.wanted.tidy || batch.wanted.TokensOnly()) continue;
+    const Results results = ResultsOf(batch, output);
+    if (results.tokens[0].Integer() < 0) {
+      FillResults([&](int index) { return results[index]; }, 0, 1);
+    } else {
+      SortTop(results.top_ids, results.top_logprobs.As<float>(), 0, 1, [] {});
+    }
   }
 }
 

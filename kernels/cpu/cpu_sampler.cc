@@ -49,33 +49,45 @@ CpuSampler::KeptSet CpuSampler::FindKeptSet(const Params& params, const Plan& pl
   return {&survivors_.Within(band), band.low, band.high};
 }
 
-void CpuSampler::WriteKeptSet(const Results& results, const KeptSet& kept, const Weigher& weigher) {
-  // Weighed in groups, because outside a pass each fused multiply-add is a library call.
-  int32_t ids[cpu::kChunk];
-  float values[cpu::kChunk];
-  size_t waiting = 0;
+void CpuSampler::WriteKeptSet(const Task& task, const KeptSet& kept, const Weigher& weigher) {
+  const Results& results = task.results;
   int32_t count = 0;
   float least = kInfinity;
-  const auto write_waiting = [&] {
-    uint64_t weights[cpu::kChunk];
-    cpu::WeighEach({values, waiting}, weigher, weights);
-    for (size_t i = 0; i < waiting; ++i, ++count) {
-      const float probability = Probability(weights[i], kept.total);
-      results.probs.Set(ids[i], probability);
-      results.kept_ids.Set(count, ids[i]);
-      results.kept_probs.Set(count, probability);
-      least = std::min(least, values[i]);
-    }
-    waiting = 0;
-  };
   kept.ForEach([&](int32_t id, float value) {
-    ids[waiting] = id;
-    values[waiting] = value;
-    if (++waiting == cpu::kChunk) write_waiting();
+    ++count;
+    least = std::min(least, value);
+    if (results.kept_mask) results.kept_mask.As<uint32_t>()[id / 32] |= 1U << id % 32;
   });
-  write_waiting();
   results.kept_counts.Set(0, count);
   results.kept_cutoffs.Set(0, least);
+
+  // Weighed some at a time, because outside a pass each fused multiply-add is a library call.
+  const auto weigh_likeliest = [&](int64_t most, auto write) {
+    int32_t ids[cpu::kChunk];
+    float values[cpu::kChunk];
+    size_t waiting = 0;
+    const auto write_waiting = [&] {
+      uint64_t weights[cpu::kChunk];
+      cpu::WeighEach({values, waiting}, weigher, weights);
+      for (size_t i = 0; i < waiting; ++i) write(ids[i], Probability(weights[i], kept.total));
+      waiting = 0;
+    };
+    const auto add = [&](int32_t id, float value) {
+      ids[waiting] = id;
+      values[waiting] = value;
+      if (++waiting == cpu::kChunk) write_waiting();
+    };
+    most < count ? kept.ForEachLikeliest(static_cast<int>(most), add) : kept.ForEach(add);
+    if (waiting > 0) write_waiting();
+  };
+  if (results.probs)
+    weigh_likeliest(count,
+                    [&](int32_t id, float probability) { results.probs.Set(id, probability); });
+  int32_t listed = 0;
+  weigh_likeliest(task.wanted.max_kept, [&](int32_t id, float probability) {
+    results.kept_ids.Set(listed, id);
+    results.kept_probs.Set(listed++, probability);
+  });
 }
 
 // A few tokens each take a pass over the row. For many, sorting what lies above them is quicker.
@@ -105,10 +117,15 @@ void CpuSampler::WriteLogprobs(const Task& task, const KeptSet& kept, float max)
   }
   const double temperature = LogprobTemperature(task.wanted.logprob_kind, task.params);
   const bool drawn = task.wanted.logprob_kind == LogprobKind::kDrawn;
-  KeptSet possible = drawn ? kept : KeptSet{&row_, LeastPossible(max), max};
+  const KeptSet possible = drawn ? kept : KeptSet{&row_, LeastPossible(max), max};
   const Weigher weigher{possible.max, WeightScale(temperature), probabilities};
-  if (!drawn) possible.total = row_.Weigh(kLowest, weigher);
-  const LogprobScorer scorer(weigher, temperature, possible.cutoff, possible.total);
+  Sums sums{kept.total};
+  if (!drawn) {
+    sums = cpu::SumByGroup(row_.chunks().values, weigher, task.wanted.entropy);
+  } else if (task.wanted.entropy && kept.only_id < 0) {
+    sums = cpu::SumSurprises(kept.row->chunks(), {kept.cutoff, kept.max}, {weigher});
+  }
+  const LogprobScorer scorer(weigher, temperature, possible.cutoff, sums.first);
   const auto score = [&, only_id = possible.only_id](int64_t id) {
     if (id < 0 || id >= task.row.vocab) return NAN;
     return only_id >= 0 && id != only_id ? -kInfinity : scorer(row_[id]);
@@ -125,29 +142,17 @@ void CpuSampler::WriteLogprobs(const Task& task, const KeptSet& kept, float max)
     results.target_logprobs.Set(0, known ? score(id) : 0);
     results.target_ranks.Set(0, known ? 1 + row_.CountGreater(row_[id]) : 0);
   }
-  if (task.wanted.entropy) {
-    const Sums sums =
-        possible.only_id >= 0
-            ? Sums{kTopWeight}
-            : cpu::SumSurprises(possible.row->chunks(), {possible.cutoff, possible.max}, {weigher});
-    results.entropies.Set(0, static_cast<float>(Surprises::Entropy(sums)));
-  }
+  results.entropies.Set(0, static_cast<float>(Surprises::Entropy(sums)));
   for (int i = 0; i < task.logprob_token_ids.size; ++i) {
     results.requested_logprobs.Set(i, score(task.logprob_token_ids[i].Integer()));
   }
   const auto top_n = static_cast<int>(task.wanted.top_n);
-  if (top_n == 0) return;
-
-  possible.cutoff = possible.row->KthLargest(top_n, possible.cutoff);
-  int ties_left = top_n - possible.row->CountGreater(possible.cutoff);
   int listed = 0;
   const auto list = [&](int32_t id, float logprob) {
     results.top_ids.Set(listed, id);
     results.top_logprobs.Set(listed++, logprob);
   };
-  possible.ForEach([&](int32_t id, float value) {
-    if (value > possible.cutoff || ties_left-- > 0) list(id, score(id));
-  });
+  possible.ForEachLikeliest(top_n, [&](int32_t id, float) { list(id, score(id)); });
   while (listed < top_n) list(-1, -kInfinity);
 }
 
@@ -162,6 +167,7 @@ void CpuSampler::Sample(const Task& task) {
   }
   results.reasons.Set(0, static_cast<int32_t>(reason));
   std::fill_n(results.probs.As<float>(), results.probs.size, 0.0F);
+  std::fill_n(results.kept_mask.As<uint32_t>(), results.kept_mask.size, 0);
   const auto draw_each = [&](auto draw) {
     for (int i = 0; i < results.tokens.size; ++i) results.tokens.Set(i, draw(i));
   };
@@ -170,9 +176,7 @@ void CpuSampler::Sample(const Task& task) {
   const Plan plan = MakePlan(task.params, task.row.vocab, task.row.probabilities);
   KeptSet kept = FindKeptSet(task.params, plan, max);
   const Weigher weigher{kept.max, plan.draw_scale, plan.probabilities};
-  const bool reports_total =
-      task.wanted.kept || task.wanted.probs || task.wanted.logprob_kind == LogprobKind::kDrawn;
-  if (!plan.greedy && (!plan.race || reports_total))
+  if (!plan.greedy && (!plan.race || task.wanted.NeedsKeptSet()))
     kept.total = kept.row->Weigh(kept.cutoff, weigher);
   draw_each([&](int sample) {
     if (plan.greedy) return kept.only_id;
@@ -182,7 +186,7 @@ void CpuSampler::Sample(const Task& task) {
     return cpu::RunRace(race_, kept.row->chunks(), kept.cutoff,
                         {words, task.params.temperature, plan.probabilities});
   });
-  if (task.wanted.kept || task.wanted.probs) WriteKeptSet(results, kept, weigher);
+  if (task.wanted.ListsKeptSet()) WriteKeptSet(task, kept, weigher);
   if (task.wanted.logprobs()) WriteLogprobs(task, kept, max);
 }
 

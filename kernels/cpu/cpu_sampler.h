@@ -31,13 +31,25 @@ class CpuSampler {
       if (only_id >= 0) return visit(only_id, cutoff);
       row->ForEach(cutoff, visit);
     }
+
+    // The greatest `count`, with ties going to the lower id, in id order.
+    template <typename Visit>
+    void ForEachLikeliest(int count, Visit visit) const {
+      if (count == 0) return;
+      KeptSet head = *this;
+      head.cutoff = row->KthLargest(count, cutoff);
+      int ties_left = count - row->CountGreater(head.cutoff);
+      head.ForEach([&](int32_t id, float value) {
+        if (value > head.cutoff || ties_left-- > 0) visit(id, value);
+      });
+    }
   };
 
   // Fills `row_` and returns its maximum; nothing if a list of the controls is bad.
   std::optional<float> ReadRow(const Task& task);
   float FindCutoff(const Plan& plan, float max);
   KeptSet FindKeptSet(const Params& params, const Plan& plan, float max);
-  static void WriteKeptSet(const Results& results, const KeptSet& kept, const Weigher& weigher);
+  static void WriteKeptSet(const Task& task, const KeptSet& kept, const Weigher& weigher);
   void WriteRanks(const Results& results);
   void WriteLogprobs(const Task& task, const KeptSet& kept, float max);
 

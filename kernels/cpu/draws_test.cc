@@ -57,8 +57,11 @@ TEST(Golden, SeededTokensNeverChange) {
       {{.top_p = 0.9, .min_p = 0.1, .seed = 4}, true, {91180, 46732, 1661, 97116}},
   };
   const std::vector<float> row = GoldenRow(128256);
-  for (const auto& golden : cases)
-    EXPECT_EQ(Draw(row, golden.params, 4, golden.probabilities), golden.tokens);
+  for (const auto& golden : cases) {
+    Params params = golden.params;
+    params.draw = Draw::kCumulative;
+    EXPECT_EQ(Draw(row, params, 4, golden.probabilities), golden.tokens);
+  }
 }
 
 // A token changes only when a draw lands between two totals, so pin the totals themselves.
@@ -106,7 +109,7 @@ TEST(Draws, FollowTheDistributionAlongEveryCounter) {
   for (const std::string_view counter : {"seed", "offset", "stream", "sample"}) {
     std::vector<int> counts(kVocab);
     const int samples = counter == "sample" ? 10'000 : 1;
-    Params params{.temperature = 0.8, .top_k = 195};
+    Params params{.temperature = 0.8, .top_k = 195, .draw = Draw::kCumulative};
     for (int i = 0; i < kDraws / samples; ++i) {
       params.seed = counter == "seed" ? i : 0;
       params.stream = counter == "stream" ? i : 0;

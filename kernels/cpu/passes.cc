@@ -248,6 +248,23 @@ HWY_FLATTEN Sums SumSurprises(const Chunked& row, const Band& band, const Surpri
   return sums;
 }
 
+HWY_FLATTEN Sums SumByGroup(std::span<const float> values, const Weigher& row, bool entropy) {
+  Sums sums;
+  for (size_t first = 0; first < values.size(); first += kGroup) {
+    const auto group = values.subspan(first, std::min<size_t>(kGroup, values.size() - first));
+    Vector highest = All(-kInfinity);
+    ForEachVector(group, 0, [&](Vector vector) HWY_ATTR { highest = hn::Max(highest, vector); });
+    const float max = hn::ReduceMax(Floats(), highest);
+    if (max == -kInfinity) continue;
+    const Weigher own{max, row.scale, row.probabilities};
+    const Sums part = entropy ? SumSurprises({group, {&max, 1}}, {kLowest, max}, {own})
+                              : Sums{WeighChunk(group, 0, kLowest, own)};
+    GroupSums{max, static_cast<float>(part.first), static_cast<float>(part.second)}.AddTo(sums,
+                                                                                          row);
+  }
+  return sums;
+}
+
 HWY_FLATTEN Sums SumExtremes(const Chunked& row, const Band& band, const TypicalExtremes* only) {
   const Floats floats;
   Vector least = All(kInfinity);
@@ -319,6 +336,7 @@ HWY_EXPORT(WeighAll);
 HWY_EXPORT(SumExtremes);
 HWY_EXPORT(CountGreater);
 HWY_EXPORT(SumSurprises);
+HWY_EXPORT(SumByGroup);
 HWY_EXPORT(SumDeviations);
 HWY_EXPORT(SimdTarget);
 
@@ -371,6 +389,10 @@ Sums SumSurprises(const Chunked& row, const Band& band, const Surprises& summand
 
 Sums SumDeviations(const Chunked& row, const Band& band, const Deviations& summand) {
   return HWY_DYNAMIC_DISPATCH(SumDeviations)(row, band, summand);
+}
+
+Sums SumByGroup(std::span<const float> values, const Weigher& row, bool entropy) {
+  return HWY_DYNAMIC_DISPATCH(SumByGroup)(values, row, entropy);
 }
 
 const char* SimdTarget() { return HWY_DYNAMIC_DISPATCH(SimdTarget)(); }

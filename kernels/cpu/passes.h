@@ -69,6 +69,9 @@ Sums SumSurprises(const Chunked& row, const Band& band, const Surprises& summand
 Sums SumDeviations(const Chunked& row, const Band& band, const Deviations& summand);
 Sums SumExtremes(const Chunked& row, const Band& band, const TypicalExtremes* only = nullptr);
 
+// The row's total from its GroupSums. The halvings are right only with `entropy`.
+Sums SumByGroup(std::span<const float> values, const Weigher& row, bool entropy);
+
 // Such as "AVX2".
 const char* SimdTarget();
 

@@ -24,9 +24,9 @@ class Contenders {
   HWY_INLINE const Pace& pace() const { return pace_; }
 
   HWY_INLINE void AddFrom(int32_t group, float limit) {
-    const auto rest = values_.subspan(static_cast<size_t>(group) * kRaceGroup);
-    auto ids = hn::Iota(Ints(), group * kRaceGroup);
-    ForEachVector(rest.first(std::min<size_t>(rest.size(), kRaceGroup)), 0,
+    const auto rest = values_.subspan(static_cast<size_t>(group) * kGroup);
+    auto ids = hn::Iota(Ints(), group * kGroup);
+    ForEachVector(rest.first(std::min<size_t>(rest.size(), kGroup)), 0,
                   [&](Vector vector) HWY_ATTR {
                     const auto reach = hn::RebindMask(Ints(), hn::Ge(vector, All(limit)));
                     hn::StoreU(hn::Compress(ids, reach), Ints(), &ids_[count_]);
@@ -56,7 +56,7 @@ class Contenders {
 
  private:
   static constexpr size_t kBatch = 48;
-  static constexpr size_t kRoom = kBatch + kRaceGroup + kLanes;
+  static constexpr size_t kRoom = kBatch + kGroup + kLanes;
 
   const std::span<const float> values_;
   const Race race_;
@@ -68,11 +68,11 @@ class Contenders {
 
 HWY_FLATTEN int32_t RunRace(RaceStorage& storage, const Chunked& row, float cutoff,
                             const Race& given) {
-  static_assert(kChunk % kRaceGroup == 0);
+  static_assert(kChunk % kGroup == 0);
   const Race race = given;
   const auto vocab = static_cast<int32_t>(row.values.size());
-  const auto highest = [&](int32_t group) { return row.maxima[group / (kChunk / kRaceGroup)]; };
-  const int32_t all = CeilDiv(vocab, kRaceGroup);
+  const auto highest = [&](int32_t group) { return row.maxima[group / (kChunk / kGroup)]; };
+  const int32_t all = CeilDiv(vocab, kGroup);
   storage.groups.resize(all + kLanes);
   storage.leaders.resize(all + kLanes);
   storage.log_firsts.resize(all + kLanes);

@@ -16,6 +16,55 @@ constexpr auto kBits = [] {
   return bits;
 }();
 
+// Calls visit(position, id) for the ids in the vocabulary. False if any other is not padding.
+template <typename Visit>
+bool ForEachId(const View& list, int32_t vocab, Visit visit) {
+  bool valid = true;
+  for (int32_t position = 0; position < list.size; ++position) {
+    const int64_t id = list[position].Integer();
+    valid &= IsValidId(id, list, vocab);
+    if (id >= 0 && id < vocab) visit(position, static_cast<int32_t>(id));
+  }
+  return valid;
+}
+
+// Calls visit(id, part) for each part of a token's edit: a bias, kPrompted, or a count to add.
+// False if a value is bad.
+template <typename Visit>
+bool ForEachEdit(const Task& task, Visit visit) {
+  const Controls& lists = task.controls;
+  const int32_t vocab = task.row.vocab;
+  bool valid = true;
+  const bool valid_ids = ForEachId(lists.logit_bias_ids, vocab, [&](int32_t position, int32_t id) {
+    const auto bias = static_cast<float>(lists.logit_bias_values[position].Real());
+    valid &= IsValidBias(bias, task.row.probabilities);
+    visit(id, Edit{bias, Edit::kBiased});
+  });
+  if (Penalties::Of(task.params).ReadPrompt()) {
+    const auto prompted = [&](int32_t id) { visit(id, {0, Edit::kPrompted}); };
+    ForEachId(lists.prompt_token_ids, vocab, [&](int32_t, int32_t id) { prompted(id); });
+    for (int32_t word = 0; word < lists.prompt_mask.size; ++word) {
+      for (uint32_t bits = MaskWord(lists.prompt_mask, word); bits != 0; bits &= bits - 1) {
+        if (const int32_t id = 32 * word + std::countr_zero(bits); id < vocab) prompted(id);
+      }
+    }
+  }
+  if (Penalties::Of(task.params).ReadOutput()) {
+    ForEachId(lists.output_token_ids, vocab, [&](int32_t, int32_t id) { visit(id, {0, 1}); });
+    task.draft.ForEachTokenTo(task.node, [&](int64_t id) {
+      if (id >= 0 && id < vocab) visit(static_cast<int32_t>(id), {0, 1});
+    });
+    const View counts = lists.output_token_counts;
+    for (int32_t id = 0; id < std::min(counts.size, vocab); ++id) {
+      const int64_t count = counts[id].Integer();
+      if (count == 0) continue;
+      valid &= count > 0 && count <= kMaxHistory;
+      if (valid) visit(id, {0, static_cast<uint32_t>(count)});
+    }
+  }
+  return valid && valid_ids;
+}
+
 }  // namespace
 
 std::span<float> RowReader::Widen(const Row& row) {
@@ -32,7 +81,7 @@ bool RowReader::ApplyEdits(const Task& task, std::span<float> values) {
   edits_.resize(std::max(edits_.size(), values.size()));
   edited_.clear();
   bool biased_twice = false;
-  const bool valid = ListReader{task}.ForEachEdit([&](int32_t id, const Edit& part) {
+  const bool valid = ForEachEdit(task, [&](int32_t id, const Edit& part) {
     Edit& edit = edits_[id];
     if (edit.history == 0) edited_.push_back(id);
     biased_twice |= (edit.history & part.history & Edit::kBiased) != 0;
@@ -47,10 +96,10 @@ bool RowReader::ApplyEdits(const Task& task, std::span<float> values) {
 }
 
 bool RowReader::ApplyMasks(const Task& task, std::span<float> values) {
-  const ListReader lists{task};
+  const int32_t vocab = task.row.vocab;
   allowed_.clear();
   const size_t words = CeilDiv<size_t>(values.size(), 32);
-  const bool valid = lists.ForEachId(task.controls.allowed_token_ids, [&](int32_t, int32_t id) {
+  const bool valid = ForEachId(task.controls.allowed_token_ids, vocab, [&](int32_t, int32_t id) {
     allowed_.resize(words);
     allowed_[id / 32] |= 1U << id % 32;
   });
@@ -61,9 +110,9 @@ bool RowReader::ApplyMasks(const Task& task, std::span<float> values) {
         values.subspan(32 * word, std::min<size_t>(32, values.size() - 32 * word));
     for (size_t i = 0; i < part.size(); ++i) part[i] = allowed & kBits[i] ? part[i] : -kInfinity;
   }
-  return lists.ForEachId(task.controls.banned_token_ids, [&](int32_t, int32_t id) {
-    values[id] = -kInfinity;
-  }) && valid;
+  return ForEachId(task.controls.banned_token_ids, vocab,
+                   [&](int32_t, int32_t id) { values[id] = -kInfinity; }) &&
+         valid;
 }
 
 bool RowReader::Adjusts(const Task& task) {

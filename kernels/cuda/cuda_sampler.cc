@@ -45,6 +45,12 @@ absl::Status CheckVisible(const char* field, const void* pointer, int device) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<bool> IsCapturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  TD_RETURN_IF_CUDA_ERROR(cudaStreamIsCapturing(stream, &capture));
+  return capture != cudaStreamCaptureStatusNone;
+}
+
 absl::Status CheckRoom(size_t needed, size_t room) {
   if (needed <= room) return absl::OkStatus();
   return absl::ResourceExhaustedError(
@@ -55,15 +61,17 @@ absl::Status CheckRoom(size_t needed, size_t room) {
 }  // namespace
 
 // An output's parameters and the headers of its lists take under 384 bytes. Its lists take at
-// most its share of max_control_bytes, and its table one and a half times that: 12 bytes an id.
+// most its share of max_control_bytes, and so do its edits.
 CudaSampler::CudaSampler(const tokendraw_options& options, const cuda::Launcher& launcher)
     : device_(options.device),
       grow_(options.grow != 0),
       launcher_(launcher),
       host_bytes_(384 * (options.max_outputs + 2) + options.max_control_bytes),
-      device_bytes_(host_bytes_ + options.max_control_bytes * 3 / 2) {}
+      device_bytes_(host_bytes_ + options.max_control_bytes) {}
 
-absl::StatusOr<std::unique_ptr<CudaSampler>> CudaSampler::Create(const tokendraw_options& options) {
+absl::StatusOr<std::unique_ptr<CudaSampler>> CudaSampler::Create(tokendraw_options options) {
+  if (options.max_outputs == 0) options.max_outputs = 256;
+  if (options.max_control_bytes == 0) options.max_control_bytes = 8 << 20;
   TD_RETURN_IF_ERROR(ValidateRange("max_outputs", options.max_outputs, 0, kMaxOutputs));
   TD_RETURN_IF_ERROR(
       ValidateRange("max_control_bytes", options.max_control_bytes, 0, int64_t{1} << 36));
@@ -101,7 +109,9 @@ CudaSampler::~CudaSampler() {
 
 absl::Status CudaSampler::StageAndLaunch(const Batch& batch, const Staging& measured,
                                          std::byte* workspace, cudaStream_t stream) {
-  std::byte* device = workspace + launcher_.ScratchBytes();
+  // What is staged comes first, in a multiple of 16 bytes.
+  std::byte* device = workspace;
+  std::byte* scratch = workspace + measured.bytes();
   const size_t copied = measured.front_bytes();
   HostSlot* slot = copied > 0 ? &slots_[next_slot_++ % slots_.size()] : nullptr;
   if (slot) TD_RETURN_IF_CUDA_ERROR(cudaEventSynchronize(slot->launch_ended.get()));
@@ -111,28 +121,26 @@ absl::Status CudaSampler::StageAndLaunch(const Batch& batch, const Staging& meas
   }
   Staging staging(kStaging, {slot ? slot->memory.get() : nullptr, device, measured.bytes()});
   const Batch staged = staging.Stage(batch, 0, batch.outputs);
-  if (!slot)
-    return launcher_.Launch({.batches = {&staged, 1}, .finishes = true}, workspace, stream);
+  if (!slot) return launcher_.Launch({.batches = {&staged, 1}, .finishes = true}, scratch, stream);
   TD_RETURN_IF_CUDA_ERROR(
       cudaMemcpyAsync(device, slot->memory.get(), copied, cudaMemcpyHostToDevice, stream));
   absl::Status launched =
-      launcher_.Launch({.batches = {&staged, 1}, .finishes = true}, workspace, stream);
+      launcher_.Launch({.batches = {&staged, 1}, .finishes = true}, scratch, stream);
   TD_RETURN_IF_CUDA_ERROR(cudaEventRecord(slot->launch_ended.get(), stream));
   return launched;
 }
 
 absl::Status CudaSampler::SampleWithWorkspace(const tokendraw_batch& given, const Batch& batch,
-                                              const Staging& measured, cudaStream_t stream) {
+                                              const Staging& measured, size_t scratch_bytes,
+                                              cudaStream_t stream) {
   if (!grow_) TD_RETURN_IF_ERROR(CheckRoom(measured.front_bytes(), host_bytes_));
-  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-  TD_RETURN_IF_CUDA_ERROR(cudaStreamIsCapturing(stream, &capture));
-  const bool capturing = capture != cudaStreamCaptureStatusNone;
+  TD_ASSIGN_OR_RETURN(const bool capturing, IsCapturing(stream));
   if (capturing && measured.front_bytes() > 0) {
     return absl::FailedPreconditionError(
         "a graph cannot capture host arrays: use device parameters, indices and masks");
   }
 
-  const size_t needed = launcher_.ScratchBytes() + measured.bytes();
+  const size_t needed = measured.bytes() + scratch_bytes;
   void* brought = given.workspace;
   if (!brought && given.allocate) {
     brought = given.allocate(given.allocate_context, needed);
@@ -152,16 +160,13 @@ absl::Status CudaSampler::SampleWithWorkspace(const tokendraw_batch& given, cons
     return StageAndLaunch(batch, measured, static_cast<std::byte*>(brought), stream);
   }
   // A graph's replays could not be kept apart from other uses of the sampler's own workspace.
-  if (given.flags & TOKENDRAW_STREAM_WORKSPACE || capturing) {
+  if (given.flags & TOKENDRAW_STREAM_WORKSPACE || capturing || !workspace_) {
     void* borrowed = nullptr;
     TD_RETURN_IF_CUDA_ERROR(cudaMallocAsync(&borrowed, needed, stream));
     absl::Status launched =
         StageAndLaunch(batch, measured, static_cast<std::byte*>(borrowed), stream);
     TD_RETURN_IF_CUDA_ERROR(cudaFreeAsync(borrowed, stream));
     return launched;
-  }
-  if (!workspace_) {
-    return BadField("workspace", "NULL", "set, or TOKENDRAW_STREAM_WORKSPACE, with no_workspace");
   }
   TD_RETURN_IF_ERROR(CheckRoom(measured.bytes(), device_bytes_));
   TD_RETURN_IF_CUDA_ERROR(cudaStreamWaitEvent(stream, workspace_free_.get()));
@@ -182,12 +187,20 @@ absl::Status CudaSampler::Run(const tokendraw_batch& given, bool argmax, cudaStr
     visible.Update(CheckVisible(name, column.data, device_));
   });
   TD_RETURN_IF_ERROR(visible);
+  if (call.fresh_seed && batch.params[TD_PARAM_INDEX(offset)].place != Place::kDevice) {
+    TD_ASSIGN_OR_RETURN(const bool capturing, IsCapturing(stream));
+    if (capturing) {
+      return absl::FailedPreconditionError(
+          "a graph cannot choose a fresh seed at every replay: give `offset` in device memory, and "
+          "advance it between replays");
+    }
+  }
 
   Staging measured(kStaging);
   const Batch staged = measured.Stage(batch, 0, batch.outputs);
-  if (measured.bytes() > 0 || launcher_.NeedsScratch({{&staged, 1}})) {
-    return SampleWithWorkspace(given, batch, measured, stream);
-  }
+  const size_t scratch_bytes = launcher_.ScratchBytes({{&staged, 1}});
+  if (measured.bytes() > 0 || scratch_bytes > 0)
+    return SampleWithWorkspace(given, batch, measured, scratch_bytes, stream);
   return launcher_.Launch({.batches = {&staged, 1}, .finishes = true}, nullptr, stream);
 }
 

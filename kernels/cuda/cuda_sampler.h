@@ -1,11 +1,12 @@
 // Samples logits that are already on the GPU, in the caller's process and on the caller's stream.
 // tokendraw.h describes the two structs, and libtokendraw.so wraps this class.
 //
-//   auto sampler = CudaSampler::Create({.max_outputs = 256});
-//   const tokendraw_params params{.temperature = 1, .top_p = 0.9, .top_k = 50, .seed = 7};
+//   auto sampler = CudaSampler::Create({.device = 0});
+//   const tokendraw_column columns[] = {{.name = "top_k", .integer = 50},
+//                                       {"tokens", tokens, TOKENDRAW_DTYPE_I32}};
 //   absl::Status status = (*sampler)->Sample(
-//       {.dtype = TOKENDRAW_DTYPE_BF16, .logits = logits, .rows = 8, .vocab = 128256,
-//        .params = &params, .num_params = 1, .tokens = tokens}, stream);
+//       {.logits = logits, .dtype = TOKENDRAW_DTYPE_BF16, .rows = 8, .vocab = 128256,
+//        .columns = columns, .num_columns = 2}, stream);
 //
 // Without `grow`, a call allocates nothing. It does not wait for the GPU, unless it stages host
 // arrays while two earlier calls that did are still running. It is thread-safe.
@@ -29,16 +30,16 @@ namespace tokendraw {
 
 class CudaSampler {
  public:
-  static absl::StatusOr<std::unique_ptr<CudaSampler>> Create(const tokendraw_options& options);
+  static absl::StatusOr<std::unique_ptr<CudaSampler>> Create(tokendraw_options options);
   ~CudaSampler();
 
   absl::Status Sample(const tokendraw_batch& batch, cudaStream_t stream) {
     return Run(batch, false, stream);
   }
-  absl::Status Argmax(tokendraw_batch batch, cudaStream_t stream) {
+  absl::Status Argmax(const tokendraw_batch& batch, cudaStream_t stream) {
     return Run(batch, true, stream);
   }
-  size_t WorkspaceBytes() const { return launcher_.ScratchBytes() + device_bytes_; }
+  size_t WorkspaceBytes() const { return cuda::kScratchBytes + device_bytes_; }
 
  private:
   // A slot is free again once the launch that used it has ended.
@@ -52,7 +53,8 @@ class CudaSampler {
 
   absl::Status Run(const tokendraw_batch& given, bool argmax, cudaStream_t stream);
   absl::Status SampleWithWorkspace(const tokendraw_batch& given, const Batch& batch,
-                                   const Staging& measured, cudaStream_t stream);
+                                   const Staging& measured, size_t scratch_bytes,
+                                   cudaStream_t stream);
   absl::Status StageAndLaunch(const Batch& batch, const Staging& measured, std::byte* workspace,
                               cudaStream_t stream) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -60,7 +62,7 @@ class CudaSampler {
   const bool grow_;
   const cuda::Launcher launcher_;
   const size_t host_bytes_;    // for a call's host arrays
-  const size_t device_bytes_;  // for those and its tables
+  const size_t device_bytes_;  // for those and its edits
 
   Mutex mutex_;
   std::array<HostSlot, 2> slots_ ABSL_GUARDED_BY(mutex_);

@@ -3,17 +3,15 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <bit>
 #include <cstdlib>
 
+#include "kernels/cuda/layout.h"
 #include "kernels/cuda/status.h"
-#include "kernels/cuda/tuning.h"
 
 namespace tokendraw::cuda {
 namespace {
 
 constexpr int kMaxDevices = 64;
-constexpr int kMaxCooperativeBlocks = 256;
 
 // By device, a bit for each form.
 std::array<std::atomic<uint32_t>, kMaxDevices> refused_forms;
@@ -35,7 +33,7 @@ using Attributes = std::array<cudaLaunchAttribute, 2>;
 
 // `attributes` must outlive the result.
 cudaLaunchConfig_t Configure(Form form, int64_t outputs, int team_size, bool early_start,
-                             cudaStream_t stream, Attributes& attributes) {
+                             size_t shared_bytes, cudaStream_t stream, Attributes& attributes) {
   unsigned count = 0;
   const auto add = [&](cudaLaunchAttributeID id) -> cudaLaunchAttributeValue& {
     attributes[count].id = id;
@@ -53,39 +51,31 @@ cudaLaunchConfig_t Configure(Form form, int64_t outputs, int team_size, bool ear
   }
   return {.gridDim = dim3(outputs * team_size),
           .blockDim = dim3(kThreads),
+          .dynamicSmemBytes = shared_bytes,
           .stream = stream,
           .attrs = attributes.data(),
           .numAttrs = count};
 }
 
-std::array<const void*, 7> TeamKernels() {
-  return {GreedyKernel(Dtype::kF32),
-          GreedyKernel(Dtype::kF16),
-          GreedyKernel(Dtype::kBf16),
-          LeanKernel(),
-          RoomyKernel(),
-          RoomyLeanKernel(),
-          SampleKernel()};
-}
-
-// How many clusters of that size the GPU runs at once.
-int ResidentClusters(const void* kernel, int size) {
-  Attributes attributes{};
-  const cudaLaunchConfig_t config = Configure(Form::kCluster, 1, size, false, nullptr, attributes);
-  int clusters = 0;
-  if (cudaOccupancyMaxActiveClusters(&clusters, kernel, &config) == cudaSuccess) return clusters;
-  (void)cudaGetLastError();
-  return 0;
+std::array<const void*, 5> ClusterKernels() {
+  return {GreedyKernel(Dtype::kF32), GreedyKernel(Dtype::kF16), GreedyKernel(Dtype::kBf16),
+          LeanKernel(), FullKernel()};
 }
 
 // Asks beforehand, because a refused launch would spoil a graph that is being captured.
-int LargestCluster() {
-  for (const void* kernel : TeamKernels()) {
+int LargestCluster(size_t shared_bytes) {
+  for (const void* kernel : ClusterKernels())
     (void)cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+  int size = kMaxTeamSize;
+  for (int clusters = 0; size > 1; size /= 2) {
+    Attributes attributes{};
+    const cudaLaunchConfig_t config =
+        Configure(Form::kCluster, 1, size, false, shared_bytes, nullptr, attributes);
+    if (cudaOccupancyMaxActiveClusters(&clusters, FullKernel(), &config) == cudaSuccess &&
+        clusters > 0)
+      break;
   }
   (void)cudaGetLastError();
-  int size = kMaxTeamSize;
-  while (size > 1 && ResidentClusters(SampleKernel(), size) == 0) size /= 2;
   return size;
 }
 
@@ -107,123 +97,144 @@ absl::StatusOr<Launcher> Launcher::Create(int device, Form form) {
   TD_RETURN_IF_ERROR(ValidateRange("device", device, 0, kMaxDevices - 1));
   TD_RETURN_IF_ERROR(ValidateRange("form", static_cast<int>(form), 0, 3));
   cudaFuncAttributes kernel{};
-  int processors = 0;
-  int blocks_each = 0;
-  int clusters = 0;
-  int cooperative = 0;
   // This also loads them, which at a first launch would wait for the whole device.
-  for (const void* each : {TableKernel(), FinishKernel(), ChainKernel()})
+  for (const void* each : {FinishKernel(), ScratchKernel()})
     TD_RETURN_IF_CUDA_ERROR(cudaFuncGetAttributes(&kernel, each));
-  for (const void* each : TeamKernels())
+  size_t fixed_bytes = 0;
+  for (const void* each : ClusterKernels()) {
     TD_RETURN_IF_CUDA_ERROR(cudaFuncGetAttributes(&kernel, each));
-  TD_RETURN_IF_CUDA_ERROR(
-      cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
-  TD_RETURN_IF_CUDA_ERROR(cudaDeviceGetAttribute(&clusters, cudaDevAttrClusterLaunch, device));
-  TD_RETURN_IF_CUDA_ERROR(
-      cudaDeviceGetAttribute(&cooperative, cudaDevAttrCooperativeLaunch, device));
-  if (kernel.ptxVersion < 90) clusters = 0;
-
-  if (form == Form::kAuto) {
-    form = clusters ? Form::kCluster : cooperative ? Form::kCooperative : Form::kOneBlock;
+    fixed_bytes = std::max(fixed_bytes, kernel.sharedSizeBytes);
   }
-  if ((form == Form::kCluster && !clusters) || (form == Form::kCooperative && !cooperative)) {
+  const auto attribute = [&](cudaDeviceAttr which) {
+    int value = 0;
+    (void)cudaDeviceGetAttribute(&value, which, device);
+    return value;
+  };
+  const bool has_clusters = attribute(cudaDevAttrClusterLaunch) && kernel.ptxVersion >= 90;
+  const bool has_cooperative = attribute(cudaDevAttrCooperativeLaunch);
+  if (form == Form::kAuto)
+    form = has_clusters ? Form::kCluster : has_cooperative ? Form::kCooperative : Form::kOneBlock;
+  if ((form == Form::kCluster && !has_clusters) || (form == Form::kCooperative && !has_cooperative))
     return absl::FailedPreconditionError("this GPU has no such launch form; clusters need sm_90");
-  }
-  TD_RETURN_IF_CUDA_ERROR(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
-      &blocks_each, form == Form::kCooperative ? CooperativeKernel() : SampleKernel(), kThreads,
-      0));
+
   Launcher launcher;
   launcher.device_ = device;
   launcher.form_ = form;
+  launcher.has_cooperative_ = has_cooperative;
   // Benchmarks turn it off, since it lets one call overlap the next.
   const char* early_start = std::getenv("TOKENDRAW_EARLY_START");
   launcher.early_start_ = kernel.ptxVersion >= 90 && !(early_start && *early_start == '0');
-  launcher.resident_blocks_ = processors * blocks_each;
-  launcher.max_team_size_ = form == Form::kCluster ? LargestCluster() : kMaxTeamSize;
-  launcher.roomy_teams_[1] = processors;
-  for (int size = 2; form == Form::kCluster && size <= launcher.max_team_size_; size *= 2)
-    launcher.roomy_teams_[size] = ResidentClusters(RoomyKernel(), size);
+  launcher.processors_ = attribute(cudaDevAttrMultiProcessorCount);
+  const auto fixed = static_cast<int>(fixed_bytes);
+  launcher.most_array_bytes_ = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin) - fixed;
+  launcher.shared_array_bytes_ =
+      attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor) / kBlocksPerProcessor -
+      attribute(cudaDevAttrReservedSharedMemoryPerBlock) - fixed;
+  for (const void* each : {LeanKernel(), FullKernel()}) {
+    TD_RETURN_IF_CUDA_ERROR(cudaFuncSetAttribute(each, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                                 launcher.most_array_bytes_));
+  }
+  TD_RETURN_IF_CUDA_ERROR(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
+      &launcher.cooperative_blocks_, ScratchKernel(), kThreads, 0));
+  launcher.cooperative_blocks_ *= launcher.processors_;
+  if (form == Form::kCluster)
+    launcher.largest_cluster_ = LargestCluster(launcher.most_array_bytes_);
   return launcher;
 }
 
-Form Launcher::form() const {
-  return refused_forms[device_] & Bit(form_) ? Form::kOneBlock : form_;
+Form Launcher::UnlessRefused(Form form) const {
+  return refused_forms[device_] & Bit(form) ? Form::kOneBlock : form;
 }
 
 void Launcher::ForgetRefusalsForTest() { std::ranges::fill(refused_forms, 0); }
 
-size_t Launcher::ScratchBytes() const {
-  return form_ == Form::kCooperative ? kMaxCooperativeBlocks * kMirrorBytes : 0;
-}
-
-bool Launcher::NeedsScratch(const Launchable& job) const {
-  return form_ == Form::kCooperative && TeamSize(job) > 1;
-}
-
-int Launcher::TeamSize(const Launchable& job) const {
-  if (form() == Form::kOneBlock) return 1;
+int Launcher::TeamSize(const Launchable& job, const Shape& shape) const {
+  if (shape.form == Form::kOneBlock) return 1;
   if (job.team_size > 0) return job.team_size;
-  const int64_t outputs = OutputsOf(job);
+  const bool clusters = shape.form == Form::kCluster;
+  const int resident =
+      !clusters
+          ? cooperative_blocks_
+          : processors_ * (shape.layout.bytes <= shared_array_bytes_ ? kBlocksPerProcessor : 1);
   const int64_t row_bytes = std::ranges::max_element(job.batches, {}, &Batch::RowBytes)->RowBytes();
-  const auto fits = [&](const TuningRule& rule) {
-    const int64_t blocks = outputs * rule.team_size;
-    const bool possible = rule.team_size <= max_team_size_ &&
-                          (form_ != Form::kCooperative ||
-                           blocks <= std::min(resident_blocks_, kMaxCooperativeBlocks));
-    return possible && row_bytes >= rule.min_row_bytes &&
-           static_cast<double>(blocks) <= rule.max_waves * resident_blocks_;
+  const TeamRule* rule = std::ranges::find_if(kTeamRules, [&](const TeamRule& each) {
+    return (!clusters || each.size <= largest_cluster_) && row_bytes >= each.min_row_bytes &&
+           static_cast<double>(shape.outputs_each * each.size) <= each.max_waves * resident;
+  });
+  return rule != std::end(kTeamRules) ? rule->size : 1;
+}
+
+Launcher::Shape Launcher::ShapeOf(const Launchable& job) const {
+  Shape shape{.layout = LayoutFor(job.batches), .form = form(), .outputs_each = OutputsOf(job)};
+  const int64_t fit_in_scratch =
+      std::min<int64_t>(shape.outputs_each, kScratchBytes / shape.layout.bytes);
+  shape.in_scratch = shape.layout.bytes > most_array_bytes_;
+  if (shape.in_scratch) {
+    shape.outputs_each = fit_in_scratch;
+    if (shape.form == Form::kCluster)
+      shape.form = has_cooperative_ ? UnlessRefused(Form::kCooperative) : Form::kOneBlock;
+  }
+  shape.team_size = TeamSize(job, shape);
+  if (shape.form == Form::kCooperative && shape.team_size > 1) {
+    shape.in_scratch = true;
+    shape.outputs_each = fit_in_scratch;
+  }
+  return shape;
+}
+
+size_t Launcher::ScratchBytes(const Launchable& job) const {
+  const Shape shape = ShapeOf(job);
+  return shape.in_scratch ? shape.outputs_each * shape.layout.bytes : 0;
+}
+
+cudaError_t Launcher::LaunchSampling(const Launchable& job, const Shape& shape, std::byte* scratch,
+                                     cudaStream_t stream) const {
+  const auto launch = [&](const void* kernel, int64_t count, size_t shared_bytes, void* argument) {
+    Attributes attributes{};
+    const cudaLaunchConfig_t config = Configure(shape.form, count, shape.team_size, early_start_,
+                                                shared_bytes, stream, attributes);
+    return cudaLaunchKernelExC(&config, kernel, &argument);
   };
-  const TuningRule* rule = std::ranges::find_if(kTuningRules, fits);
-  const int tuned = rule != std::end(kTuningRules) ? rule->team_size : 1;
-  if (form_ != Form::kCluster) return tuned;
-  // Enough blocks for each to keep an index of its share.
-  int vocab = 0;
-  for (const Batch& batch : job.batches) vocab = std::max(vocab, batch.logits.width);
-  const auto fewest = static_cast<int>(std::bit_ceil<unsigned>(CeilDiv(vocab, kMaxQuickSlice)));
-  return std::clamp(fewest, tuned, max_team_size_);
+  const Batch& first = job.batches.front();
+  const bool alone = job.batches.size() == 1;
+  const int64_t outputs = OutputsOf(job);
+  if (alone && IsPlainGreedy(first) && (shape.form != Form::kCooperative || shape.team_size == 1)) {
+    GreedyWork work{shape.team_size, first.logits, first.results.tokens, first.results.reasons};
+    return launch(GreedyKernel(first.logits.dtype), outputs, 0, &work);
+  }
+  Work work{shape.team_size, 0, alone ? nullptr : job.outputs, scratch, shape.layout, first};
+  if (!shape.in_scratch) {
+    const bool lean = std::ranges::all_of(job.batches, IsLean);
+    return launch(lean ? LeanKernel() : FullKernel(), outputs, shape.layout.bytes, &work);
+  }
+  cudaError_t error = cudaSuccess;
+  do {
+    error = launch(ScratchKernel(), std::min(shape.outputs_each, outputs - work.first_output), 0,
+                   &work);
+    work.first_output += static_cast<int32_t>(shape.outputs_each);
+  } while (work.first_output < outputs && error == cudaSuccess);
+  return error;
 }
 
 absl::Status Launcher::Launch(const Launchable& job, std::byte* scratch,
                               cudaStream_t stream) const {
-  const Batch& first = job.batches.front();
-  const bool several = job.batches.size() > 1;
-  Work work{several ? Layout{} : Layout::Of(first), several ? job.outputs : nullptr, first};
-  const auto run = [&](const void* kernel, int64_t count, Teams teams, void* argument) {
-    std::array<void*, 2> arguments = {&teams, argument};
-    Attributes attributes{};
-    const cudaLaunchConfig_t config =
-        Configure(form_, count, teams.size, early_start_, stream, attributes);
-    return cudaLaunchKernelExC(&config, kernel, arguments.data());
-  };
-  const int64_t outputs = OutputsOf(job);
-  if (std::ranges::any_of(job.batches, &Batch::has_tables)) {
-    TD_RETURN_IF_ERROR(ToStatus(run(TableKernel(), outputs, {}, &work), "building the tables"));
-  }
-  const auto sample = [&](int team_size) {
-    if (form_ == Form::kCooperative && team_size > 1)
-      return run(CooperativeKernel(), outputs, {team_size, scratch}, &work);
-    const bool lean = std::ranges::all_of(job.batches, &Batch::lean);
-    GreedyWork greedy{first.logits, first.results.tokens, first.results.reasons};
-    if (lean && work.layout.valid && first.greedy)
-      return run(GreedyKernel(first.logits.dtype), outputs, {team_size}, &greedy);
-    if (outputs <= roomy_teams_[team_size])
-      return run(lean ? RoomyLeanKernel() : RoomyKernel(), outputs, {team_size}, &work);
-    return run(lean ? LeanKernel() : SampleKernel(), outputs, {team_size}, &work);
-  };
-  const auto finish = [&] {
-    if (!work.layout.valid || (first.wanted.tidy && !first.wanted.TokensOnly()))
-      return run(FinishKernel(), outputs, {}, &work);
-    ChainWork chains{first.drafts, first.results.tokens, first.results.reasons, SequencesOf(first)};
-    return run(ChainKernel(), CeilDiv<int64_t>(chains.sequences, kThreads), {}, &chains);
-  };
-  const int team_size = TeamSize(job);
-  cudaError_t error = sample(team_size);
-  if (team_size > 1 && IsRefusal(error)) {
+  const Shape shape = ShapeOf(job);
+  cudaError_t error = LaunchSampling(job, shape, scratch, stream);
+  if (shape.team_size > 1 && IsRefusal(error)) {
     (void)cudaGetLastError();
-    refused_forms[device_] |= Bit(form_);
-    error = sample(1);
+    refused_forms[device_] |= Bit(shape.form);
+    return Launch(job, scratch, stream);
   }
-  if (job.finishes && first.drafted && error == cudaSuccess) error = finish();
+  if (const Batch& batch = job.batches.front();
+      job.finishes && batch.drafted && error == cudaSuccess) {
+    Attributes attributes{};
+    cudaLaunchConfig_t config =
+        Configure(Form::kOneBlock, batch.nodes ? batch.outputs : SequencesOf(batch), 1,
+                  early_start_, 0, stream, attributes);
+    if (batch.wanted.TokensOnly()) config.blockDim = 32;
+    void* argument = const_cast<Batch*>(&batch);
+    error = cudaLaunchKernelExC(&config, FinishKernel(), &argument);
+  }
   return ToStatus(error, "launching the kernel");
 }
 

@@ -4,13 +4,11 @@
 
 #include <cuda_runtime_api.h>
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
 #include "absl/status/statusor.h"
-#include "kernels/cuda/grid.h"
 #include "kernels/cuda/work.h"
 
 namespace tokendraw::cuda {
@@ -35,29 +33,44 @@ class Launcher {
   // Fails, with the reason, where the device cannot run the kernel in that form.
   static absl::StatusOr<Launcher> Create(int device, Form form);
 
-  // The device memory that a launch may need; 0 unless the form is cooperative.
-  size_t ScratchBytes() const;
-  bool NeedsScratch(const Launchable& job) const;
+  // The device memory that a launch needs: usually none, and at most kScratchBytes.
+  size_t ScratchBytes(const Launchable& job) const;
 
   // A launch of several blocks a row that the device refuses is made again with one, and the
   // refusal is remembered for that device and form.
   absl::Status Launch(const Launchable& job, std::byte* scratch, cudaStream_t stream) const;
 
   // The form in use now.
-  Form form() const;
+  Form form() const { return UnlessRefused(form_); }
   bool FellBack() const { return form() != form_; }
   static void ForgetRefusalsForTest();
 
  private:
+  // How a job is launched.
+  struct Shape {
+    Layout layout;
+    Form form;
+    int team_size;
+    int64_t outputs_each;  // of a launch
+    bool in_scratch;
+  };
+
   Launcher() = default;
-  int TeamSize(const Launchable& job) const;
+  Form UnlessRefused(Form form) const;
+  int TeamSize(const Launchable& job, const Shape& shape) const;
+  Shape ShapeOf(const Launchable& job) const;
+  cudaError_t LaunchSampling(const Launchable& job, const Shape& shape, std::byte* scratch,
+                             cudaStream_t stream) const;
 
   int device_ = 0;
   Form form_ = Form::kOneBlock;
   bool early_start_ = false;  // programmatic dependent launch
-  int resident_blocks_ = 0;
-  int max_team_size_ = 1;
-  std::array<int, kMaxTeamSize + 1> roomy_teams_{};  // by size, how many run at once in that kernel
+  bool has_cooperative_ = false;
+  int processors_ = 0;
+  int cooperative_blocks_ = 0;  // that run at once
+  int largest_cluster_ = 1;
+  int most_array_bytes_ = 0;    // in a block's shared memory
+  int shared_array_bytes_ = 0;  // the same, if kBlocksPerProcessor are to fit
 };
 
 }  // namespace tokendraw::cuda

@@ -24,7 +24,7 @@ TEST(Race, AMillionDrawsEqualTheDefinitionInEveryLaunchShape) {
   const testing::DeviceArray logits(row.values);
   for (const LaunchShape& shape : Shapes()) {
     const Launcher launcher = Launcher::Create(0, shape.form).value();
-    const testing::DeviceArray<std::byte> scratch(launcher.ScratchBytes());
+    const testing::DeviceArray<std::byte> scratch(kScratchBytes);
     const testing::DeviceArray tokens(std::vector<int32_t>(expected.size(), -2));
     const Batch batch{
         .logits = {logits.get(), 0, 300, Dtype::kF32, Place::kDevice},
@@ -98,7 +98,7 @@ TEST(Race, AMaximumThatArrivesVeryLateCanLose) {
   std::vector<float> row(4000, -10.5F);
   row[777] = 0;
   const Params common{.seed = 3, .draw = Draw::kRace};
-  const auto late = [](const Race& race) { return race.Run(777, 0).time > 11.5; };
+  const auto late = [](const Race& race) { return race.Run(777, 0).time > 12; };
   ExpectReferenceTokens(row, common, TD_PARAM_INDEX(stream), StreamsWhere(common, late));
 }
 

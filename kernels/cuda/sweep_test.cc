@@ -11,6 +11,7 @@
 
 #include "kernels/batch/staging.h"
 #include "kernels/cuda/launch_shapes.h"
+#include "kernels/cuda/layout.h"
 #include "kernels/reference/reference.h"
 #include "kernels/testing/gpu.h"
 #include "kernels/testing/rows.h"
@@ -44,7 +45,7 @@ class Bench {
     CHECK_LE(std::max(input.size(), expected.size()), kBufferBytes);
     Copy(input_.get(), input.data(), input.size());
     std::ranges::sort(batches, std::greater(),
-                      [](const Batch& batch) { return batch.lean + (batch.lean && batch.greedy); });
+                      [](const Batch& batch) { return IsLean(batch) + IsPlainGreedy(batch); });
     const OutputRef* outputs = staging.AppendOutputs(batches);
     CHECK_LE(staging.bytes(), kBufferBytes);
     Copy(staged_.get(), actual_.get(), staging.front_bytes());
@@ -88,10 +89,9 @@ class Bench {
     // kernels.
     for (size_t first = 0, count = 1; first < batches.size(); first += count) {
       const auto rest = batches.subspan(first);
-      const auto other = std::ranges::find(rest, !rest[0].lean, &Batch::lean);
-      count = first == 0 || (rest[0].lean && rest[0].greedy)
-                  ? 1
-                  : std::min<size_t>(step, other - rest.begin());
+      const auto other = std::ranges::find(rest, !IsLean(rest[0]), IsLean);
+      count =
+          first == 0 || IsPlainGreedy(rest[0]) ? 1 : std::min<size_t>(step, other - rest.begin());
       CHECK_OK(launcher.Launch({rest.first(count), outputs + first, shape.team_size},
                                scratch_.get(), stream_.get()));
     }
@@ -105,7 +105,7 @@ class Bench {
   Stream stream_ = CreateStream().value();
   testing::DeviceArray<std::byte> input_{kBufferBytes};
   testing::DeviceArray<std::byte> results_{kBufferBytes};
-  testing::DeviceArray<std::byte> scratch_{launchers_[2].ScratchBytes()};
+  testing::DeviceArray<std::byte> scratch_{kScratchBytes};
   testing::DeviceArray<std::byte> staged_{kBufferBytes};
   PinnedMemory actual_ = AllocatePinned(kBufferBytes).value();
 };

@@ -1,22 +1,50 @@
-// How many blocks share a row. Measured on an H100 with kernel_bench; no token depends on it.
+// Every number that decides the kernels' speed, measured on an H100. No result depends on one.
 #ifndef KERNELS_CUDA_TUNING_H_
 #define KERNELS_CUDA_TUNING_H_
 
+#include <cstddef>
 #include <cstdint>
 
 namespace tokendraw::cuda {
 
-struct TuningRule {
-  int team_size;
-  int64_t min_row_bytes;  // below this, synchronising costs more than sharing saves
+inline constexpr int kThreads = 512;
+inline constexpr int kBlocksPerProcessor = 2;
+inline constexpr int kMaxTeamSize = 16;
+
+// How many blocks share a row. The first rule that fits applies; otherwise one block does.
+struct TeamRule {
+  int size;
+  int64_t min_row_bytes;  // below this, the hand-over costs more than sharing saves
   double max_waves;       // the grid over the blocks that the GPU holds at once
 };
-
-// The first rule that fits applies; otherwise a block takes a row alone.
-inline constexpr TuningRule kTuningRules[] = {
+inline constexpr TeamRule kTeamRules[] = {
     {16, 128 << 10, 0.25}, {8, 32 << 10, 0.4},  {4, 32 << 10, 0.45},
     {2, 32 << 10, 0.5},    {2, 128 << 10, 0.9},
 };
+// From this size a team's first block leaves the scan to the others, and prepares meanwhile.
+inline constexpr int kLeastTeamWithIdleFirst = 8;
+
+// The tokens that the list holds. More are read from the row again, at every step.
+inline constexpr int kListSize = 4096;
+// Up to this many of the top N are sorted in shared memory.
+inline constexpr int kTopSize = 256;
+// A selection's first buckets cover this far below the greatest value.
+inline constexpr float kFirstSpan = 32;
+
+// Top-p first lists the tokens that each weigh over 2^-this of what it drops.
+inline constexpr float kNucleusHalvings = 10;
+// Typical sampling first looks this many halvings of weight past the entropy.
+inline constexpr float kTypicalHalvings = 12;
+
+// The race first assumes that the greatest token arrives by time 12, which fails once in 160,000.
+inline constexpr float kHopedLogTime = 2.5F;
+// If more groups than this could still win, their leaders are asked for a better pace.
+inline constexpr int kFewContenders = 128;
+// Races whose winners top-p may drop, before its cutoff is worked out.
+inline constexpr int kMostRaces = 16;
+
+// For the arrays of rows that shared memory cannot hold. A launch with more goes in waves.
+inline constexpr size_t kScratchBytes = 16 << 20;
 
 }  // namespace tokendraw::cuda
 

@@ -1,53 +1,49 @@
-// What one launch samples: the kernels' argument.
+// What a launch samples: the kernels' arguments.
 #ifndef KERNELS_CUDA_WORK_H_
 #define KERNELS_CUDA_WORK_H_
 
-#include "kernels/cuda/layout.h"
+#include "kernels/batch/batch.h"
+#include "kernels/cuda/tuning.h"
 
 namespace tokendraw::cuda {
 
-// Batches are staged, so the device can follow every pointer.
-struct Work {
-  Layout layout;
-  const OutputRef* outputs = nullptr;  // if several batches share the launch
-  Batch only;                          // if there is one
-
-  // Returns use(batch, output). Two calls, so that `only` is read as a constant and not by address.
-  template <typename Use>
-  TD_SHARED auto With(int index, Use use) const {
-    return outputs ? use(*outputs[index].batch, outputs[index].output) : use(only, int64_t{index});
-  }
+// Where an output's arrays lie, in bytes from the first. Most have an entry for each group. An
+// array that the launch cannot need has the offset 0. steps/memory.cuh says what each holds.
+struct alignas(16) Layout {
+  int32_t queue_limit, queue_group, log_first, leader;
+  int32_t rough, report_max, report_weight, report_halvings;
+  int32_t blocked, prompted, edited, first_edit;
+  int32_t tally;
+  int32_t bytes;
 };
 
-// All that a batch which is `greedy` needs.
+// Batches are staged, so the device can follow every pointer.
+struct Work {
+  int32_t team_size = 1;
+  int32_t first_output = 0;
+  const OutputRef* outputs = nullptr;  // if several batches share the launch
+  std::byte* scratch = nullptr;        // for the arrays, if they are not in shared memory
+  Layout layout{};
+  Batch only;  // if there is one
+};
+
 struct GreedyWork {
+  int32_t team_size;
   Column logits;
   Column tokens;
   Column reasons;
 };
 
-// Likewise for following drafts that are chains of one length, if there is nothing to tidy.
-struct ChainWork {
-  Column drafts;
-  Column tokens;
-  Column reasons;
-  int64_t sequences;
-};
-
-// Every kernel takes Teams and its work, and has blocks of kThreads.
-const void* SampleKernel();
-const void* CooperativeKernel();
+// Three builds of sample.cu. The first leaves out the controls, probabilities and reports, and the
+// last keeps its arrays in scratch memory, where it needs no clusters.
 const void* LeanKernel();
-const void* RoomyKernel();
-const void* RoomyLeanKernel();
+const void* FullKernel();
+const void* ScratchKernel();
+
 const void* GreedyKernel(Dtype dtype);
 
-// Runs first if a batch has tables.
-const void* TableKernel();
-
-// One of these runs last if a batch has drafts. The second takes ChainWork.
+// Runs last if a batch has drafts. It takes the Batch.
 const void* FinishKernel();
-const void* ChainKernel();
 
 }  // namespace tokendraw::cuda
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -152,6 +153,29 @@ float Greatest(const Values& values, const Ids& ids) {
   return values[std::ranges::max(ids, {}, [&](int32_t id) { return values[id]; })];
 }
 
+// By falling value, and then by id.
+Ids Likeliest(const Values& values, Ids ids, size_t count) {
+  if (count > 0)
+    std::ranges::stable_sort(ids, std::greater(), [&](int32_t id) { return values[id]; });
+  ids.resize(std::min(ids.size(), count));
+  return ids;
+}
+
+Sums SumByGroup(const Values& values, const Weigher& row) {
+  Sums sums;
+  for (size_t first = 0; first < values.size(); first += kGroup) {
+    const auto group =
+        std::span(values).subspan(first, std::min<size_t>(kGroup, values.size() - first));
+    const float max = std::ranges::max(group);
+    Sums own;
+    for (const float value : group) {
+      if (value > -kInfinity) Surprises{{max, row.scale, row.probabilities}}(own, value);
+    }
+    GroupSums{max, static_cast<float>(own.first), static_cast<float>(own.second)}.AddTo(sums, row);
+  }
+  return sums;
+}
+
 int32_t RunRace(const Task& task, const Values& values, const Ids& kept, uint32_t sample) {
   const Race race(WordsOf(task.params, task.wanted.first_sample + sample), task.params.temperature,
                   task.row.probabilities);
@@ -173,17 +197,21 @@ Ids DrawTokens(const Task& task, const Values& values, const Ids& kept, const We
     const uint64_t target =
         Portion(RandomBits(task.params, task.wanted.first_sample + sample), total);
     tokens[sample] = kept[std::ranges::upper_bound(running, target) - running.begin()];
-    if (task.params.draw == Draw::kRace) tokens[sample] = RunRace(task, values, kept, sample);
+    if (Races(task.params)) tokens[sample] = RunRace(task, values, kept, sample);
     results.tokens.Set(sample, tokens[sample]);
   }
 
   float least = kInfinity;
-  for (size_t i = 0; i < kept.size(); ++i) {
-    const float probability = Probability(weigh(values[kept[i]]), total);
-    least = std::min(least, values[kept[i]]);
-    results.probs.Set(kept[i], probability);
-    results.kept_ids.Set(i, kept[i]);
-    results.kept_probs.Set(i, probability);
+  for (const int32_t id : kept) {
+    least = std::min(least, values[id]);
+    results.probs.Set(id, Probability(weigh(values[id]), total));
+    if (results.kept_mask) results.kept_mask.As<uint32_t>()[id / 32] |= 1U << id % 32;
+  }
+  Ids listed = Likeliest(values, kept, task.wanted.max_kept);
+  std::ranges::sort(listed);
+  for (size_t i = 0; i < listed.size(); ++i) {
+    results.kept_ids.Set(i, listed[i]);
+    results.kept_probs.Set(i, Probability(weigh(values[listed[i]]), total));
   }
   results.kept_counts.Set(0, static_cast<int32_t>(kept.size()));
   results.kept_cutoffs.Set(0, least);
@@ -207,7 +235,11 @@ void Score(const Task& task, Values values, const Ids& kept, const Ids& tokens) 
   const double temperature = LogprobTemperature(task.wanted.logprob_kind, task.params);
   const Weigher weigh{max, WeightScale(temperature), row.probabilities};
   Sums sums;
-  for (const int32_t id : possible) Surprises{weigh}(sums, values[id]);
+  if (task.wanted.logprob_kind == LogprobKind::kDrawn) {
+    for (const int32_t id : kept) Surprises{weigh}(sums, values[id]);
+  } else {
+    sums = SumByGroup(values, weigh);
+  }
   results.entropies.Set(0, static_cast<float>(Surprises::Entropy(sums)));
   const LogprobScorer scorer(weigh, temperature, kLowest, sums.first);
   Values logprobs(row.vocab, -kInfinity);
@@ -231,8 +263,7 @@ void Score(const Task& task, Values values, const Ids& kept, const Ids& tokens) 
     const int64_t id = task.logprob_token_ids[i].Integer();
     results.requested_logprobs.Set(i, id >= 0 && id < row.vocab ? logprobs[id] : NAN);
   }
-  if (task.wanted.top_n == 0) return;
-  std::ranges::stable_sort(possible, std::greater(), [&](int32_t id) { return values[id]; });
+  possible = Likeliest(values, possible, task.wanted.top_n);
   possible.resize(task.wanted.top_n, -1);
   for (int i = 0; i < task.wanted.top_n; ++i) {
     results.top_ids.Set(i, possible[i]);
@@ -253,6 +284,7 @@ void SampleByReference(const Task& task) {
   }
   results.reasons.Set(0, static_cast<int32_t>(reason));
   for (int id = 0; id < results.probs.size; ++id) results.probs.Set(id, 0.0F);
+  for (int word = 0; word < results.kept_mask.size; ++word) results.kept_mask.Set(word, 0);
   for (int sample = 0; sample < results.tokens.size; ++sample) results.tokens.Set(sample, -1);
   if (reason != Reason::kNone) return;
 

@@ -87,11 +87,11 @@ void Scenario::ChooseParams(Random& random) {
       .stream = static_cast<uint32_t>(random()),
       .filter_order = static_cast<FilterOrder>(random() % 5)};
   if (!batch_.probabilities) {
-    params_.repetition_penalty = OneOf(random, {1.0F, 1.0F, 1.3F, 1.3F, 0.7F, 0.7F, 3e37F, 3e-39F});
+    params_.repetition_penalty = OneOf(random, {1.0F, 1.0F, 1.3F, 1.3F, 1.3F, 0.7F, 3e37F, 3e-39F});
     params_.frequency_penalty = OneOf(random, {0.0F, 0.4F});
-    params_.presence_penalty = OneOf(random, {0.0F, -0.5F});
+    params_.presence_penalty = OneOf(random, {0.0F, 1.5F, -0.5F});
   }
-  params_.draw = static_cast<Draw>(OneOf(random, {0, 1, 2, 2}));
+  params_.draw = static_cast<Draw>(OneOf(random, {0, 1, 2}));
   if (OneIn(random, 6)) params_.top_k = params_.min_p = 0, params_.top_p = 1;
   if (OneIn(random, 3)) {
     const auto sometimes = [&](double& param, std::initializer_list<double> choices) {
@@ -104,20 +104,15 @@ void Scenario::ChooseParams(Random& random) {
     sometimes(params_.xtc_threshold, {1e-6, 0.01, 0.1, 0.6});
     params_.xtc_probability = OneOf(random, {0.5, 1.0});
     params_.min_keep = OneOf<int64_t>(random, {0, 0, 0, 2, 30, any_k, vocab + 1});
-  } else if (params_.top_k > 0 && OneIn(random, 5)) {
-    params_.top_n_sigma = Uniform(random, 0, 4);  // alone before top-k, it has a way of its own
   }
   if (OneIn(random, 200)) params_.top_p = NAN;
   // Each lies in the batch or in a column of its own. The greedy kernel takes no column.
   const bool columns = params_.temperature > 0 || std::isnan(params_.top_p) || OneIn(random, 2);
-  // Nor do the lean kernels take one for a filter of the chain.
-  const int with_column =
-      IsChained(params_) || OneIn(random, 4) ? kNumParams : TD_PARAM_INDEX(top_n_sigma);
   for (int i = 0; i < kNumParams; ++i) {
     const Element value = GetParam(params_, i);
     // Validate would refuse it in the batch, so only a column can bring a NaN to a kernel.
     const bool invalid = IsRealParam(i) && std::isnan(value.Real());
-    if (columns && i < with_column && (OneIn(random, 2) || invalid)) {
+    if (columns && (OneIn(random, 2) || invalid)) {
       batch_.params[i] = AppendColumn(std::vector{value.bits}, value.dtype);
     } else {
       SetParam(batch_.common, i, value);
@@ -167,12 +162,13 @@ void Scenario::ChooseMask(Random& random) {
 }
 
 void Scenario::ChooseResults(Random& random) {
-  Wanted& wanted = batch_.wanted = {
-      .num_samples = OneOf(random, {1, 1, 1, 3, params_.draw == Draw::kRace ? 2 : 70}),
-      .kept = OneIn(random, 2),
-      .probs = OneIn(random, 8)};
-  if (wanted.kept) wanted.max_kept = OneOf(random, {vocab_, vocab_, vocab_, 0, 10});
-  // One token has ways of its own, alone and with raw log-probabilities.
+  Wanted& wanted =
+      batch_.wanted = {.num_samples = OneOf(random, {1, 1, 1, 3, Races(params_) ? 2 : 70}),
+                       .kept = OneIn(random, 2),
+                       .probs = OneIn(random, 8),
+                       .kept_mask = OneIn(random, 4)};
+  if (wanted.kept) wanted.max_kept = OneOf(random, {vocab_, vocab_, 0, 10, 1 + vocab_ / 3});
+  // Without a report on the kept set, top-p needs no cutoff.
   const bool one_token = OneIn(random, 2);
   if (one_token) wanted = {};
   if (OneIn(random, one_token ? 3 : 2)) {
@@ -207,7 +203,7 @@ void Scenario::BuildNearTie(Random& random, std::vector<float>& values) const {
     if (const Runner runner = race.Run(id, values[id]); runner.Beats(best)) best = runner;
   }
   auto rival = static_cast<int32_t>(random() % vocab_);
-  if (OneIn(random, 2)) rival = std::min(race.Estimate(rival / kRaceGroup).leader, vocab_ - 1);
+  if (OneIn(random, 2)) rival = std::min(race.Estimate(rival / kGroup).leader, vocab_ - 1);
   const double gap = OneOf(random, {-1, 1}) * std::exp2(Uniform(random, -26, -8));
   const double logit = best.score + params_.temperature * (Log(race.Run(rival, 1).time) + gap);
   if (std::abs(logit) < 80)
@@ -222,7 +218,7 @@ void Scenario::ChooseRow(Random& random) {
     for (float& value : values) value = std::exp(std::min(value, 40.0F) - shift);
     if (OneIn(random, 20)) values[random() % vocab_] = OneOf(random, {-0.5F, kInfinity});
   }
-  if (params_.draw == Draw::kRace && batch_.logits.dtype == Dtype::kF32 && OneIn(random, 2))
+  if (Races(params_) && batch_.logits.dtype == Dtype::kF32 && OneIn(random, 2))
     BuildNearTie(random, values);
   const size_t element = ElementBytes(batch_.logits.dtype);
   std::vector<std::byte> stored(values.size() * element);

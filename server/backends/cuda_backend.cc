@@ -17,7 +17,7 @@ class CudaLane final : public Lane {
   absl::Status Allocate() {
     TD_RETURN_IF_CUDA_ERROR(cudaSetDevice(device_));
     TD_ASSIGN_OR_RETURN(stream_, cuda::CreateStream());
-    TD_ASSIGN_OR_RETURN(scratch_, cuda::AllocateDevice(launcher_.ScratchBytes()));
+    TD_ASSIGN_OR_RETURN(scratch_, cuda::AllocateDevice(cuda::kScratchBytes));
     for (Buffers& slot : slots_) {
       TD_ASSIGN_OR_RETURN(slot.host, cuda::AllocatePinned(slot_bytes_));
       TD_ASSIGN_OR_RETURN(slot.device, cuda::AllocateDevice(slot_bytes_));

@@ -1,12 +1,9 @@
-// Times the kernel alone, in microseconds a launch, for what the peer benchmark leaves out.
+// Times the kernel alone, in microseconds a launch, for what the other benchmarks leave out.
 //
 //   kernel_bench teams     each team size with the race, to fill in kernels/cuda/tuning.h
 //   kernel_bench cliffs    awkward rows and large k, beside the peaked row
 //   kernel_bench scaling   large batches and vocabularies
-//   kernel_bench controls  masks, penalties and log-probabilities
-//   kernel_bench race      the race over the cumulative draw, in each mode
 //   kernel_bench filters   each of the rarer filters, alone and after top-k
-//   kernel_bench drafts    verifying 4 drafts a sequence, beside sampling as many rows
 //   kernel_bench profile   one race in each mode at batch 8 and 256, for Nsight Compute
 //
 // Each figure is the median of 9 replays of a graph of launches on distinct rows, after the L2
@@ -45,8 +42,8 @@ constexpr Mode kModes[] = {
     {"joint", {.top_p = 0.9, .top_k = 50, .filter_order = FilterOrder::kJoint}}};
 
 template <typename T>
-Column OnDevice(const DeviceArray<T>& array, Dtype dtype, int32_t width = 1, int64_t offset = 0) {
-  return Column::Dense(array.get() + offset, dtype, Place::kDevice, width);
+Column OnDevice(const DeviceArray<T>& array, Dtype dtype, int32_t width = 1) {
+  return Column::Dense(array.get(), dtype, Place::kDevice, width);
 }
 
 class Timer {
@@ -65,12 +62,12 @@ class Timer {
   }
 
   void LaunchOnce(const Params& params, int64_t batch) {
-    Launch(Describe(params, batch, {}));
+    Launch(Describe(params, batch));
     Check(cudaDeviceSynchronize());
   }
 
-  double Time(const Params& params, int64_t batch, int team_size = 0, const Batch& extras = {}) {
-    Batch work = Describe(params, batch, extras);
+  double Time(const Params& params, int64_t batch, int team_size = 0) {
+    Batch work = Describe(params, batch);
     const int64_t launches =
         std::min<int64_t>(kPoolBytes / (batch * RowBytes()), batch > 64 ? 8 : 32);
     Check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeGlobal));
@@ -85,11 +82,13 @@ class Timer {
   int64_t RowBytes() const { return int64_t{row_.vocab} * ElementBytes(row_.dtype); }
 
   void Launch(const Batch& batch, int team_size = 0) {
-    CHECK_OK(launcher_.Launch({{&batch, 1}, nullptr, team_size, true}, nullptr, stream_.get()));
+    CHECK_OK(
+        launcher_.Launch({{&batch, 1}, nullptr, team_size, true}, scratch_.get(), stream_.get()));
   }
 
   // The parameters are read from device memory, as an engine's are. A greedy call has none.
-  Batch Describe(const Params& params, int64_t rows, Batch batch) {
+  Batch Describe(const Params& params, int64_t rows) {
+    Batch batch;
     params_.Write({&params, 1});
     for (int i = 0; i < kNumParams; ++i) {
       if (params.temperature == 0 || GetParam(params, i).bits == GetParam({}, i).bits) continue;
@@ -100,7 +99,7 @@ class Timer {
     batch.logits = Column::Dense(row_.data, row_.dtype, Place::kDevice, row_.vocab);
     batch.results.tokens = OnDevice(tokens_, Dtype::kI32);
     batch.rows = rows;
-    return Staging({.gpu = true}, {nullptr, tables_.get(), kTableBytes}).Stage(batch, 0, rows);
+    return Staging({.gpu = true}).Stage(batch, 0, rows);
   }
 
   // By reading: a write would leave dirty lines for the timed launches to flush.
@@ -134,7 +133,6 @@ class Timer {
   }
 
   static constexpr size_t kEvictorBytes = 256 << 20;
-  static constexpr size_t kTableBytes = 64 << 20;
 
   const cuda::Launcher launcher_ = cuda::Launcher::Create(0, cuda::Form::kCluster).value();
   const cuda::Stream stream_ = cuda::CreateStream().value();
@@ -142,7 +140,7 @@ class Timer {
   const cuda::Event ended_ = cuda::CreateEvent().value();
   DeviceArray<std::byte> pool_{kPoolBytes};
   DeviceArray<std::byte> evictor_{kEvictorBytes};
-  DeviceArray<std::byte> tables_{kTableBytes};
+  DeviceArray<std::byte> scratch_{cuda::kScratchBytes};
   DeviceArray<Params> params_{1};
   DeviceArray<int32_t> tokens_{4096};
   Row row_;
@@ -165,10 +163,7 @@ void Teams(Timer& timer) {
       for (int team = 1; team <= (batch <= 8 ? 16 : 4); team *= 2) {
         std::printf("%s %d %d %d %d:", kRowKindNames[static_cast<int>(kind)], ElementBytes(dtype),
                     vocab, batch, team);
-        for (Mode mode : kModes) {
-          mode.params.draw = Draw::kRace;
-          std::printf(" %.1f", timer.Time(mode.params, batch, team));
-        }
+        for (const Mode& mode : kModes) std::printf(" %.1f", timer.Time(mode.params, batch, team));
         std::puts("");
       }
     }
@@ -177,8 +172,7 @@ void Teams(Timer& timer) {
 
 void CliffsOf(Timer& timer, Draw draw) {
   std::puts(draw == Draw::kRace ? "the race" : "the cumulative draw");
-  std::puts("rows k batch: times over the peaked row's, for the modes in order (peaked: us)");
-  std::map<std::pair<const Mode*, int>, double> peaked;
+  std::puts("rows k batch: greedy temperature min_p top_k top_p top_k_first joint");
   const auto line = [&](RowKind kind, int k, double temperature = 0) {
     for (const int batch : {1, 8, 64, 256}) {
       std::printf("%s%s %d %d:", kRowKindNames[static_cast<int>(kind)],
@@ -188,9 +182,7 @@ void CliffsOf(Timer& timer, Draw draw) {
         if (params.top_k > 0) params.top_k = k;
         if (params.temperature > 0 && temperature > 0) params.temperature = temperature;
         params.draw = draw;
-        const double time = timer.Time(params, batch);
-        const auto [base, is_base] = peaked.insert({{&mode, batch}, time});
-        std::printf(" %.1f", is_base ? time : time / base->second);
+        std::printf(" %.1f", timer.Time(params, batch));
       }
       std::puts("");
     }
@@ -227,29 +219,7 @@ void Profile(Timer& timer) {
   for (const RowKind kind : {RowKind::kPeaked, RowKind::kFlat}) {
     timer.Fill(kind, Dtype::kBf16, kVocab);
     for (const int batch : {8, 256}) {
-      for (Mode mode : kModes) {
-        mode.params.draw = Draw::kRace;
-        timer.LaunchOnce(mode.params, batch);
-      }
-    }
-  }
-}
-
-void RaceOverCumulative(Timer& timer) {
-  std::puts(
-      "rows bytes vocab batch: race/cumulative for greedy temperature min_p top_k top_p "
-      "top_k_first joint");
-  for (const auto& [kind, dtype, vocab] : kPools) {
-    timer.Fill(kind, dtype, vocab);
-    for (const int batch : {1, 8, 64, 256}) {
-      std::printf("%s %d %d %d:", kRowKindNames[static_cast<int>(kind)], ElementBytes(dtype), vocab,
-                  batch);
-      for (Mode mode : kModes) {
-        const double cumulative = timer.Time(mode.params, batch);
-        mode.params.draw = Draw::kRace;
-        std::printf(" %.1f/%.1f", timer.Time(mode.params, batch), cumulative);
-      }
-      std::puts("");
+      for (const Mode& mode : kModes) timer.LaunchOnce(mode.params, batch);
     }
   }
 }
@@ -260,7 +230,7 @@ void RarerFilters(Timer& timer) {
                                  {.epsilon_cutoff = 3e-4},
                                  {.eta_cutoff = 2e-3},
                                  {.xtc_threshold = 0.1, .xtc_probability = 1}};
-  std::puts("rows batch base us: times over it, for n-sigma typical epsilon eta xtc");
+  std::puts("rows batch base us: us for n-sigma typical epsilon eta xtc");
   for (const RowKind kind : {RowKind::kPeaked, RowKind::kFlat}) {
     timer.Fill(kind, Dtype::kBf16, kVocab);
     for (const int top_k : {0, 50}) {
@@ -270,74 +240,11 @@ void RarerFilters(Timer& timer) {
                     top_k > 0 ? "top_k" : "top_p", base);
         for (Params params : kFilters) {
           params.top_k = top_k;
-          std::printf(" %.2f", timer.Time(params, batch) / base);
+          std::printf(" %.1f", timer.Time(params, batch));
         }
         std::puts("");
       }
     }
-  }
-}
-
-void Drafts(Timer& timer) {
-  constexpr int kDraft = 4;
-  const DeviceArray drafts(std::vector<int32_t>(256 * kDraft, 7));
-  timer.Fill(RowKind::kPeaked, Dtype::kBf16, kVocab);
-  std::puts("sequences: verifying/sampling for temperature top_k_first");
-  for (const int sequences : {1, 8, 64, 256}) {
-    std::printf("%d:", sequences);
-    for (Params params : {Params{.temperature = 0.8}, kTopKThenTopP}) {
-      params.draw = Draw::kRace;
-      const int rows = sequences * (kDraft + 1);
-      const Batch drafted{.drafted = true, .drafts = OnDevice(drafts, Dtype::kI32, kDraft)};
-      std::printf(" %.1f/%.1f", timer.Time(params, rows, 0, drafted), timer.Time(params, rows));
-    }
-    std::puts("");
-  }
-}
-
-void WithControls(Timer& timer) {
-  constexpr int kBatch = 256;
-  constexpr int kWords = CeilDiv(kVocab, 32);
-  constexpr int kTopN = 5;
-  constexpr int kHistory = 2000;
-  Random random(2);
-  std::vector<uint32_t> mask(kBatch * kWords);
-  for (uint32_t& word : mask) word = static_cast<uint32_t>(random());
-  std::vector<int32_t> history(kBatch * kHistory);
-  for (int32_t& id : history) id = static_cast<int32_t>(random() % kVocab);
-  const DeviceArray device_mask(mask);
-  const DeviceArray device_history(history);
-  const DeviceArray<int32_t> ids(kBatch * (kTopN + 1));
-  const DeviceArray<float> scores(kBatch * (kTopN + 1));
-
-  timer.Fill(RowKind::kPeaked, Dtype::kBf16, kVocab);
-  std::puts("controls: greedy/top_k_first/top_p by the race, at batch 1 8 64 256");
-  const auto line = [&](const char* name, const Batch& work) {
-    std::printf("%s:", name);
-    for (const int batch : {1, 8, 64, kBatch}) {
-      const auto time = [&](const Params& params) { return timer.Time(params, batch, 0, work); };
-      std::printf(" %.1f/%.1f/%.1f", time({.temperature = 0}), time(kTopKThenTopP),
-                  time({.top_p = 0.9, .draw = Draw::kRace}));
-    }
-    std::puts("");
-  };
-  line("plain", {});
-  Batch work{.mask = OnDevice(device_mask, Dtype::kU32, kWords)};
-  line("mask", work);
-  work.common = {.repetition_penalty = 1.1, .frequency_penalty = 0.1, .presence_penalty = 0.1};
-  work.controls.output_token_ids = OnDevice(device_history, Dtype::kI32, kHistory);
-  line("mask, penalties", work);
-  work.wanted.top_n = kTopN;
-  work.results = {.sampled_logprobs = OnDevice(scores, Dtype::kF32),
-                  .ranks = OnDevice(ids, Dtype::kI32),
-                  .top_ids = OnDevice(ids, Dtype::kI32, kTopN, kBatch),
-                  .top_logprobs = OnDevice(scores, Dtype::kF32, kTopN, kBatch)};
-  for (const auto& [name, kind] : {std::pair{"mask, penalties, top 5 raw", LogprobKind::kRaw},
-                                   {"mask, penalties, top 5 adjusted", LogprobKind::kAdjusted},
-                                   {"mask, penalties, top 5 tempered", LogprobKind::kTempered},
-                                   {"mask, penalties, top 5 drawn", LogprobKind::kDrawn}}) {
-    work.wanted.logprob_kind = kind;
-    line(name, work);
   }
 }
 
@@ -350,15 +257,11 @@ int main(int argc, char** argv) {
       {"teams", bench::Teams},
       {"cliffs", bench::Cliffs},
       {"scaling", bench::Scaling},
-      {"controls", bench::WithControls},
-      {"race", bench::RaceOverCumulative},
       {"filters", bench::RarerFilters},
-      {"drafts", bench::Drafts},
       {"profile", bench::Profile}};
   if (argc < 2 ||
       !std::all_of(argv + 1, argv + argc, [&](char* name) { return parts.contains(name); })) {
-    std::fputs("usage: kernel_bench teams|cliffs|scaling|controls|race|filters|drafts|profile...\n",
-               stderr);
+    std::fputs("usage: kernel_bench teams|cliffs|scaling|filters|profile...\n", stderr);
     return 2;
   }
   bench::Timer timer;

@@ -102,6 +102,8 @@ TEST_F(ClientTest, AnUnseededCallCanBeReplayed) {
   const v1::SampleResponse first = Connect()->Sample(view_, request).value();
   EXPECT_NE(Bytes(Connect()->Sample(view_, request)), Bytes(first));
   request.add_params()->set_seed(first.details(0).seed());
+  EXPECT_TRUE(absl::IsInvalidArgument(Connect()->Sample(view_, request).status())) << "no offset";
+  request.mutable_params(0)->set_offset(0);
   EXPECT_EQ(Expected(request), Bytes(first));
 }
 
@@ -275,19 +277,15 @@ TEST(ClientDeathTest, OpenSslIsNotFreedUnderGrpcsThreadsAtExit) {
   EXPECT_EXIT(connect_and_exit(), ::testing::ExitedWithCode(0), "");
 }
 
-TEST_F(ClientTest, NewerFieldsSurviveSplittingAndStateTheirRevision) {
+TEST_F(ClientTest, TargetsAndDraftsSurviveSplitting) {
   v1::SampleRequest request = Step(0);
-  request.mutable_params(0)->set_draw(v1::DRAW_RACE);
   for (uint32_t row = 0; row < kRows; ++row)
     request.mutable_output()->mutable_logprobs()->add_target_ids(row);
   const auto split = Connect()->Sample(view_, request);
   EXPECT_EQ(Bytes(split), Expected(request));
-  EXPECT_EQ(split->revision(), 1);
   for (int sequence = 0; sequence < 3; ++sequence)
     request.add_drafts()->mutable_token_ids()->Resize(2, sequence);
   EXPECT_EQ(Bytes(Connect()->Sample(view_, request)), Expected(request));
-  request.set_revision(1000);
-  EXPECT_TRUE(absl::IsUnimplemented(Connect()->Sample(view_, request).status()));
 }
 
 TEST_F(ClientTest, ThreeHundredStreamsWork) {

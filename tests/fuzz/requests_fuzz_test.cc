@@ -76,14 +76,14 @@ std::vector<v1::SampleRequest> Seeds() {
   std::vector<v1::SampleRequest> seeds;
   for (
       const char* text :
-      {R"(logits { values: [3, 2, 2, 1] } params { top_k: 2 } output { kept: true })",
+      {R"(logits { values: [3, 2, 2, 1] } params { top_k: 2 } output { kept: true kept_mask: true })",
        R"(logits { rows: 2 vocab: 5 row_stride: 7 dtype: DTYPE_BF16 data: "0123456789abcdefghijklmn" }
               indices: [1, 0, 1] num_samples: 3 mask { data: "gggggggggggg" }
               params { top_p: 0.9 logit_bias { key: 1 value: 2 } output_token_ids: [4, 4] presence_penalty: 1 }
               output { seed: true logprobs { top_n: 3 token_ids: [0, 4] } })",
        R"(logits { rows: 1 vocab: 4 values: [3, 2, 2, 1] } indices: [0, 0, 0, 0]
               drafts { token_ids: [0, 1] parents: [-1, -1] } drafts {}
-              params { draw: DRAW_RACE typical_p: 0.8 frequency_penalty: 1 } params { top_n_sigma: 1 }
+              params { draw: DRAW_CUMULATIVE typical_p: 0.8 frequency_penalty: 1 } params { top_n_sigma: 1 }
               output { logprobs { target_ids: [0, 1, 2, -100] entropy: true } })",
        R"(logits { rows: 2 vocab: 100 row_stride: 140 dtype: DTYPE_F32 shared { offset: 40 } }
               params { min_p: 0.1 banned_token_ids: [99] } params { allowed_token_ids: [3, 64] })"}) {

@@ -32,36 +32,27 @@ struct Workspace {
 
 class Sampler {
  public:
-  Sampler(int32_t device, int64_t threads) : on_cpu_(device == TOKENDRAW_CPU) {
-    const tokendraw_options options{.struct_size = sizeof(options),
-                                    .device = device,
-                                    .max_outputs = 256,
-                                    .no_workspace = 1,
-                                    .threads = threads,
-                                    .grow = 1};
+  Sampler(int32_t device, int64_t threads) {
+    const tokendraw_options options{
+        .device = device, .no_workspace = 1, .threads = threads, .grow = 1};
     Check(tokendraw_create(&options, &sampler_));
   }
   Sampler(const Sampler&) = delete;
   ~Sampler() { tokendraw_destroy(sampler_); }
 
-  void Sample(nb::handle logits, const nb::dict& given, uint32_t flags, int64_t num_samples,
-              int64_t max_kept, int64_t logprob_kind, int64_t top_n, uintptr_t stream,
-              nb::handle allocate) {
-    Columns columns(on_cpu_);
+  void Sample(nb::handle logits, const nb::dict& given, uint32_t flags, int64_t logprob_kind,
+              uintptr_t stream, nb::handle allocate) {
+    Columns columns;
     const Array& matrix = columns.Hold("logits", logits);
     if (matrix.ndim() != 2) throw Failure("logits: expected a matrix");
     Workspace workspace{allocate, columns};
-    tokendraw_batch batch{.struct_size = sizeof(batch),
-                          .flags = flags,
+    tokendraw_batch batch{.logits = matrix.data(),
                           .dtype = DtypeOf("logits", matrix),
-                          .logits = matrix.data(),
+                          .flags = flags,
                           .rows = static_cast<int64_t>(matrix.shape(0)),
                           .vocab = static_cast<int64_t>(matrix.shape(1)),
                           .row_stride = matrix.shape(0) > 1 ? matrix.stride(0) : 0,
-                          .num_samples = num_samples,
-                          .max_kept = max_kept,
                           .logprob_kind = logprob_kind,
-                          .top_n = top_n,
                           .allocate = Workspace::Allocate,
                           .allocate_context = &workspace};
     for (const auto [name, value] : given) columns.Add(nb::borrow<nb::str>(name).c_str(), value);
@@ -78,7 +69,6 @@ class Sampler {
   }
 
  private:
-  const bool on_cpu_;
   tokendraw_sampler* sampler_ = nullptr;
 };
 

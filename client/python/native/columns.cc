@@ -1,7 +1,6 @@
 #include "client/python/native/columns.h"
 
 #include <algorithm>
-#include <bit>
 #include <string_view>
 
 #include "kernels/contract/task.h"
@@ -46,7 +45,7 @@ int32_t DtypeOf(const char* name, const Array& array) {
   throw Failure(std::string(name) + ": expected floats, or integers of 32 or 64 bits");
 }
 
-Columns::Columns(bool on_cpu) : on_cpu_(on_cpu) {
+Columns::Columns() {
   columns_.reserve(16);
   arrays_.reserve(16);
 }
@@ -57,13 +56,10 @@ const Array& Columns::Hold(const char* name, nb::handle value) {
 }
 
 tokendraw_column Columns::OfNumber(const char* name, nb::handle value) {
-  if (PyFloat_Check(value.ptr())) {
-    return {name, &numbers_.emplace_front(std::bit_cast<uint64_t>(nb::cast<double>(value))),
-            TOKENDRAW_DTYPE_F64};
-  }
+  if (PyFloat_Check(value.ptr())) return {.name = name, .real = nb::cast<double>(value)};
   // A seed may be past int64, and the bits are the same.
-  return {name, &numbers_.emplace_front(PyLong_AsUnsignedLongLongMask(value.ptr())),
-          TOKENDRAW_DTYPE_I64};
+  return {.name = name,
+          .integer = static_cast<int64_t>(PyLong_AsUnsignedLongLongMask(value.ptr()))};
 }
 
 tokendraw_column Columns::OfLists(const char* name, const nb::list& lists) {
@@ -86,10 +82,9 @@ tokendraw_column Columns::OfLists(const char* name, const nb::list& lists) {
           std::ssize(extents)};
 }
 
-tokendraw_column Columns::OfArray(const char* name, const Array& array) const {
-  const bool device = IsOnGpu(array) || (on_cpu_ && IsAmong(name, kResultNames));
+tokendraw_column Columns::OfArray(const char* name, const Array& array) {
   tokendraw_column column{name, array.data(), DtypeOf(name, array),
-                          device ? uint32_t{TOKENDRAW_COLUMN_DEVICE} : 0};
+                          IsOnGpu(array) ? uint32_t{TOKENDRAW_COLUMN_DEVICE} : 0};
   const size_t dimensions = array.ndim();
   const bool lists = dimensions == 2 || (dimensions == 1 && IsList(name));
   if (dimensions == 2 && IsAmong(name, kParamNames))

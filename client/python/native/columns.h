@@ -5,7 +5,6 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
-#include <forward_list>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -31,8 +30,7 @@ int32_t DtypeOf(const char* name, const Array& array);
 // Keeps alive what its columns point at.
 class Columns {
  public:
-  // For the CPU, results are the only columns that count as device memory.
-  explicit Columns(bool on_cpu);
+  Columns();
 
   // `value` is a number, an array, or a list of arrays in host memory. None is nothing.
   void Add(const char* name, nanobind::handle value);
@@ -41,14 +39,12 @@ class Columns {
   const std::vector<tokendraw_column>& list() const { return columns_; }
 
  private:
-  tokendraw_column OfNumber(const char* name, nanobind::handle value);
+  static tokendraw_column OfNumber(const char* name, nanobind::handle value);
   tokendraw_column OfLists(const char* name, const nanobind::list& lists);
-  tokendraw_column OfArray(const char* name, const Array& array) const;
+  static tokendraw_column OfArray(const char* name, const Array& array);
 
-  const bool on_cpu_;
   std::vector<tokendraw_column> columns_;
   std::vector<Array> arrays_;
-  std::forward_list<uint64_t> numbers_;
   std::vector<std::vector<tokendraw_ids>> extents_;
 };
 

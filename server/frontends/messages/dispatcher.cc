@@ -77,6 +77,7 @@ class Dispatcher::Exchange final : public Receiver, public std::enable_shared_fr
                          [&](auto& input) { survey = SurveyRequest(input, is_step); });
     step_id_ = survey.step_id;
     TD_ASSIGN_OR_RETURN(const uint64_t wire_bytes, size);
+    TD_RETURN_IF_ERROR(survey.unknown_field);
     TD_RETURN_IF_ERROR(
         ValidateRange("the number of params", survey.params, 0, Engine::kMaxOutputs));
     TD_RETURN_IF_ERROR(

@@ -128,7 +128,9 @@ absl::Status ReadEntries(const v1::SampleRequest& message, Request& request) {
   request.biases.reserve(biases);
   request.params.reserve(entries);
   for (const v1::Params& entry : message.params()) {
-    request.params.push_back(ReadParams(entry));
+    const Params& params = request.params.emplace_back(ReadParams(entry));
+    if (entry.has_seed() && !entry.has_offset() && params.temperature != 0)
+      return MissingOffset(absl::StrCat("params[", request.params.size() - 1, "].offset"));
     ReadLists(entry, request);
   }
   batch.common = entries > 0 ? request.params.front() : ReadParams({});
@@ -174,7 +176,7 @@ absl::Status ReadMask(const v1::TokenMask& mask, Batch& batch) {
                     "whole 32-bit words, at least one, for each of its ", rows, " rows");
   }
   const auto stride = static_cast<int64_t>(mask.data().size() / rows);
-  const auto words = std::min(static_cast<int32_t>(stride / 4), CeilDiv(batch.logits.width, 32));
+  const auto words = static_cast<int32_t>(stride / 4);
   batch.mask = {mask.data().data(), stride, words, Dtype::kU32, Place::kHost, rows > 1};
   return absl::OkStatus();
 }
@@ -182,8 +184,9 @@ absl::Status ReadMask(const v1::TokenMask& mask, Batch& batch) {
 absl::Status ReadWanted(const v1::SampleRequest& message, Batch& batch) {
   const v1::Output& output = message.output();
   const int64_t vocab = batch.logits.width;
-  Wanted& wanted =
-      batch.wanted = {.num_samples = std::max(message.num_samples(), 1U), .kept = output.kept()};
+  Wanted& wanted = batch.wanted = {.num_samples = std::max(message.num_samples(), 1U),
+                                   .kept = output.kept(),
+                                   .kept_mask = output.kept_mask()};
   if (output.has_max_kept() && !output.kept()) {
     return BadField("output.max_kept", output.max_kept(), "unset without output.kept");
   }

@@ -1,5 +1,6 @@
 #include "server/frontends/messages/survey.h"
 
+#include "absl/strings/str_cat.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
 #include "tokendraw/v1/sampler.pb.h"
@@ -7,56 +8,58 @@
 namespace tokendraw {
 namespace {
 
+using google::protobuf::Descriptor;
+using google::protobuf::FieldDescriptor;
 using google::protobuf::internal::WireFormatLite;
 using google::protobuf::io::CodedInputStream;
 
 // A one-byte varint becomes eight.
 constexpr uint64_t kListGrowth = 8;
-// An unknown field of two bytes is kept as an entry and a string.
+// For a field of two bytes that becomes an entry of a map, or a message.
 constexpr uint64_t kPerField = 48;
 
-bool IsMessage(uint32_t tag, int field) {
-  return tag == WireFormatLite::MakeTag(field, WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
+// Null if the parser would set the field aside as unknown.
+const FieldDescriptor* FieldOf(uint32_t tag, const Descriptor& message) {
+  const FieldDescriptor* field = message.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
+  if (!field) return nullptr;
+  const auto given = WireFormatLite::GetTagWireType(tag);
+  const auto own =
+      WireFormatLite::WireTypeForFieldType(static_cast<WireFormatLite::FieldType>(field->type()));
+  const bool packed = field->is_packable() && given == WireFormatLite::WIRETYPE_LENGTH_DELIMITED;
+  return given == own || packed ? field : nullptr;
 }
 
-// Any field may be kept as an unknown one, so this counts them at every depth.
-uint64_t OverheadOf(CodedInputStream& input, uint32_t tag,
-                    const google::protobuf::Descriptor& parent) {
-  const auto type = WireFormatLite::GetTagWireType(tag);
-  const auto* field = type == WireFormatLite::WIRETYPE_LENGTH_DELIMITED
-                          ? parent.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag))
-                          : nullptr;
-  const int start = input.CurrentPosition();
-  if (!field || !field->message_type()) {
-    // Malformed bytes end the survey; the parser will refuse them.
-    if (!WireFormatLite::SkipField(&input, tag)) input.Skip(INT32_MAX - input.CurrentPosition());
-    return kPerField *
-           (type == WireFormatLite::WIRETYPE_START_GROUP ? input.CurrentPosition() - start : 1);
-  }
-  uint64_t overhead = kPerField;
-  const auto limit = input.ReadLengthAndPushLimit();
-  while (const uint32_t inner = input.ReadTag())
-    overhead += OverheadOf(input, inner, *field->message_type());
-  input.PopLimit(limit);
-  return overhead;
-}
-
-void SurveyFields(CodedInputStream& input, Survey& survey) {
+// Malformed bytes end the survey; the parser will refuse them.
+bool SurveyMessage(CodedInputStream& input, const Descriptor& message, Survey& survey) {
+  static const Descriptor* const kStep = v1::SampleStreamRequest::descriptor();
+  static const Descriptor* const kLogits = v1::Logits::descriptor();
+  static const Descriptor* const kParams = v1::Params::descriptor();
+  static const Descriptor* const kDraft = v1::Draft::descriptor();
   while (const uint32_t tag = input.ReadTag()) {
+    const FieldDescriptor* field = FieldOf(tag, message);
+    survey.parsed_bytes += kPerField;
+    if (const Descriptor* inner = field ? field->message_type() : nullptr) {
+      survey.params += inner == kParams;
+      survey.drafts += inner == kDraft;
+      const auto limit = input.ReadLengthAndPushLimit();
+      if (!SurveyMessage(input, *inner, survey)) return false;
+      input.PopLimit(limit);
+      continue;
+    }
+    const bool is_id =
+        field && &message == kStep && field->number() == v1::SampleStreamRequest::kIdFieldNumber;
     const int start = input.CurrentPosition();
-    survey.parsed_bytes += OverheadOf(input, tag, *v1::SampleRequest::descriptor());
-    const bool stays_flat = IsMessage(tag, v1::SampleRequest::kLogitsFieldNumber) ||
-                            IsMessage(tag, v1::SampleRequest::kMaskFieldNumber);
+    if (!(is_id ? input.ReadVarint64(&survey.step_id) : WireFormatLite::SkipField(&input, tag)))
+      return false;
+    const bool stays_flat =
+        &message == kLogits || (field && field->type() == FieldDescriptor::TYPE_BYTES);
     survey.parsed_bytes += (input.CurrentPosition() - start) * (stays_flat ? 1 : kListGrowth);
-    if (IsMessage(tag, v1::SampleRequest::kParamsFieldNumber)) {
-      ++survey.params;
-      survey.parsed_bytes += 2 * sizeof(v1::Params);  // with its validated twin
-    }
-    if (IsMessage(tag, v1::SampleRequest::kDraftsFieldNumber)) {
-      ++survey.drafts;
-      survey.parsed_bytes += 2 * sizeof(v1::Draft);
-    }
+    if (field || !survey.unknown_field.ok()) continue;
+    survey.unknown_field = absl::InvalidArgumentError(absl::StrCat(
+        "the request has an unknown field, number ", WireFormatLite::GetTagFieldNumber(tag), " of ",
+        message.name(), "; use a client of the server's release"));
   }
+  return true;
 }
 
 }  // namespace
@@ -64,24 +67,12 @@ void SurveyFields(CodedInputStream& input, Survey& survey) {
 Survey SurveyRequest(google::protobuf::io::ZeroCopyInputStream& bytes, bool is_step) {
   CodedInputStream input(&bytes);
   Survey survey;
-  if (!is_step) {
-    SurveyFields(input, survey);
-    return survey;
-  }
-  constexpr uint32_t kIdTag = WireFormatLite::MakeTag(v1::SampleStreamRequest::kIdFieldNumber,
-                                                      WireFormatLite::WIRETYPE_VARINT);
-  while (const uint32_t tag = input.ReadTag()) {
-    if (tag == kIdTag) {
-      if (!input.ReadVarint64(&survey.step_id)) break;
-    } else if (IsMessage(tag, v1::SampleStreamRequest::kRequestFieldNumber)) {
-      const auto limit = input.ReadLengthAndPushLimit();
-      SurveyFields(input, survey);
-      if (!input.Skip(input.BytesUntilLimit())) break;
-      input.PopLimit(limit);
-    } else if (!WireFormatLite::SkipField(&input, tag)) {
-      break;
-    }
-  }
+  SurveyMessage(input,
+                is_step ? *v1::SampleStreamRequest::descriptor() : *v1::SampleRequest::descriptor(),
+                survey);
+  // Each has a validated twin.
+  survey.parsed_bytes +=
+      2 * (survey.params * sizeof(v1::Params) + survey.drafts * sizeof(v1::Draft));
   return survey;
 }
 

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "absl/status/status.h"
 #include "google/protobuf/io/zero_copy_stream.h"
 
 namespace tokendraw {
@@ -13,7 +14,8 @@ struct Survey {
   uint64_t step_id = 0;
   int64_t params = 0;
   int64_t drafts = 0;
-  uint64_t parsed_bytes = 0;  // an estimate from above
+  uint64_t parsed_bytes = 0;   // an estimate from above
+  absl::Status unknown_field;  // the refusal of the first: an ignored filter is a wrong token
 };
 
 // Reads a SampleStreamRequest if `is_step`, else a SampleRequest, as far as it is well-formed.

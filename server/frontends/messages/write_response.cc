@@ -48,12 +48,10 @@ void WriteLogprobs(const Results& results, v1::Logprobs& logprobs) {
 
 ResponseWriter::ResponseWriter(const v1::SampleRequest& request, const Batch& batch)
     : batch_(batch), reasons_(batch.outputs) {
-  constexpr uint32_t kRevision = 1;
-  if (request.revision() > 0) response_.set_revision(std::min(request.revision(), kRevision));
   const bool report_seeds = request.output().seed();
   const Wanted& wanted = batch.wanted;
   response_.mutable_token_ids()->Resize(static_cast<int>(batch.outputs * wanted.num_samples), -1);
-  if (!wanted.kept && !wanted.logprobs() && !report_seeds) return;
+  if (wanted.TokensOnly() && !report_seeds) return;
   for (int64_t output = 0; output < batch.outputs; ++output) {
     v1::Details& details = *response_.add_details();
     if (wanted.kept) details.mutable_kept();
@@ -74,6 +72,8 @@ void ResponseWriter::Write(int64_t output, const Results& results) {
   if (response_.details().empty()) return;
   auto& details = const_cast<v1::Details&>(response_.details(static_cast<int>(output)));
   if (details.has_kept()) WriteKept(results, *details.mutable_kept());
+  if (const View& mask = results.kept_mask)
+    details.set_kept_mask(mask.As<char>(), sizeof(uint32_t) * mask.size);
   if (details.has_logprobs()) WriteLogprobs(results, *details.mutable_logprobs());
 }
 

@@ -1,0 +1,62 @@
+// The scan alone, for plain logits that the host knows to be greedy. It needs no parameters and no
+// index: each warp sends its best token to the team's first block.
+
+#include "kernels/contract/plan.h"
+#include "kernels/cuda/steps/strand.cuh"
+#include "kernels/cuda/team/block.cuh"
+#include "kernels/cuda/team/team.cuh"
+#include "kernels/cuda/work.h"
+
+namespace tokendraw::cuda {
+namespace {
+
+// The greatest is the best: a NaN, then the greater value, then the lower id.
+TD_DEVICE int64_t Ranked(Key key, int32_t id) { return int64_t{key} << 32 | (kMaxVocab - id); }
+
+TD_DEVICE int64_t BestOfWarp(int64_t own) {
+  const auto key = static_cast<Key>(own >> 32);
+  const Key best = WarpMax(key);
+  return int64_t{best} << 32 | WarpMax(key == best ? static_cast<int32_t>(own) : 0);
+}
+
+template <typename Word>
+__global__ void __launch_bounds__(kThreads, kBlocksPerProcessor) Greedy(const GreedyWork work) {
+  using Values = Strand<Word>;
+  __shared__ int64_t bests[kMaxTeamSize * kWarps];
+  const Team<false> team(work.team_size);
+  const Row row{work.logits.Address(team.number()), work.logits.width};
+  team.Open();
+  AwaitEarlierKernels();
+  int64_t best = INT64_MIN;
+  const int warp = Warp() * team.size() + team.rank();
+#pragma unroll 1
+  for (int first = (32 * warp + Lane()) * Values::kSize; first < row.vocab;
+       first += kThreads * team.size() * Values::kSize) {
+    const Values values(row, first);
+    const float top = values.Max();
+    const int id = first + max(__ffs(values.Reaching(top)) - 1, 0);
+    best = max(best, Ranked(top == top ? ToKey(top) : INT32_MAX, id));
+  }
+  best = BestOfWarp(best);
+  team.AwaitOpen();
+  if (Lane() == 0) team.Send(&bests[warp], best);
+  if (!team.HandOver(team.size() * kWarps * sizeof(best)) || Warp() != 0) return;
+
+  for (int i = Lane(); i < team.size() * kWarps; i += 32) best = max(best, bests[i]);
+  best = BestOfWarp(best);
+  if (Lane() != 0) return;
+  const Reason reason = CheckMax(FromKey(static_cast<Key>(best >> 32)), false);
+  work.tokens.Flat(team.number())
+      .Set(0, reason == Reason::kNone ? kMaxVocab - static_cast<int32_t>(best) : -1);
+  work.reasons.Flat(team.number()).Set(0, static_cast<int32_t>(reason));
+}
+
+}  // namespace
+
+const void* GreedyKernel(Dtype dtype) {
+  return reinterpret_cast<const void*>(dtype == Dtype::kBf16  ? Greedy<__nv_bfloat162>
+                                       : dtype == Dtype::kF16 ? Greedy<__half2>
+                                                              : Greedy<float>);
+}
+
+}  // namespace tokendraw::cuda

@@ -1,0 +1,81 @@
+// The sampling kernel. Many blocks scan a row, once, and leave an index of its groups. One block
+// then finishes alone, and reads again only the groups that the index says could matter.
+//
+// The same steps serve every row and option, so outputs of any kind share a launch. Counts and
+// weights are integers, so no result depends on the team's size or on the order of the threads. And
+// no step trusts an earlier one to stay in bounds, because a caller can rewrite its logits
+// meanwhile.
+
+#include "kernels/cuda/steps/report_logprobs.cuh"
+#include "kernels/cuda/steps/setup.cuh"
+
+namespace tokendraw::cuda {
+namespace {
+
+// What the finishing block can do before it has the index.
+TD_DEVICE void Prepare() {
+  Shared& s = Block();
+  const Task& task = s.task;
+  EmptyOwnBucket();
+  if (Thread() == kThreads - 1) {
+    Plan plan = s.plan = MakePlan(task.params, task.row.vocab, IsProbabilities());
+    const Wanted& wanted = s.batch.wanted;
+    s.races_first = plan.race && !plan.chained && RoughScale(task) != 0 &&
+                    wanted.num_samples == 1 && !wanted.NeedsKeptSet();
+    plan.top_p &= !s.races_first;
+    s.filters = FiltersOf(task.params, plan);
+  } else if (Thread() == kThreads - 33) {
+    s.task.refusal = RefusalOf(s.valid_row && s.valid_slot, task.params, IsProbabilities());
+    s.first_words = WordsFor(0);
+    s.list.from = NAN;
+    s.list.queued = 0;
+  }
+  if (!kLean) BuildTable();
+  if (ExpectsOpenRace(task)) TimeLeaders(RaceOf(WordsFor(0)));
+}
+
+TD_APART void Fail(Reason reason) {
+  const Results& results = Block().task.results;
+  if (Thread() == 0) results.reasons.Set(0, static_cast<int32_t>(reason));
+  ForEachOwn(results.tokens.size, [&](int sample) { results.tokens.Set(sample, -1); });
+  if (kLean) return;
+  if (!Block().batch.wanted.tidy) return ClearDenseResults();
+  FillResults([&](int index) { return results[index]; }, Thread(), kThreads);
+}
+
+TD_DEVICE void Finish() {
+  Shared& s = Block();
+  if (s.task.refusal != Reason::kNone) return Fail(s.task.refusal);
+  if (!kLean && s.table.invalid) return Fail(Reason::kInvalidParams);
+  const float max = FindMax();
+  if (const Reason reason = CheckMax(max, IsProbabilities()); reason != Reason::kNone)
+    return Fail(reason);
+  if (Thread() == kThreads - 1) s.task.results.reasons.Set(0, static_cast<int32_t>(Reason::kNone));
+
+  const TokenSet kept = FindKeptSet(max);
+  DrawTokens(kept);
+  if (kLean) return;
+  if (s.batch.wanted.ListsKeptSet()) ReportKeptSet(kept);
+  if (s.batch.wanted.logprobs()) ReportLogprobs(kept, max);
+  // A dense count is checked only when it is read.
+  __syncthreads();
+  if (s.bad_list) Fail(Reason::kInvalidParams);
+}
+
+__global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
+    Sample(const __grid_constant__ Work work) {
+  const RowTeam team(work.team_size);
+  if (!work.outputs && !work.only.indices)
+    PrefetchStrand(RowOf(work.only, work.first_output + team.number()), Turns(team).first);
+  team.Open();
+  AwaitEarlierKernels();
+  SetUp(work, team.number());
+  if (team.rank() == 0) Prepare();
+  if (Scan(team, work.layout)) Finish();
+}
+
+}  // namespace
+
+const void* TD_KERNEL() { return reinterpret_cast<const void*>(Sample); }
+
+}  // namespace tokendraw::cuda
