@@ -121,7 +121,7 @@ def as_given(rng, name, value):
     if name in WORDS:
         dtypes = ["int32", "uint32"] if value.dtype == np.int32 else [value.dtype]
     elif value.dtype.kind == "f":
-        dtypes = ["float16", "float32", "float64"]
+        dtypes = ["float16", "float32", "float64"] if (abs(value) < 1000).all() else ["float64"]
     else:
         dtypes = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
         dtypes = [dtype for dtype in dtypes if (value.astype(dtype) == value).all()]
@@ -183,7 +183,7 @@ def test_every_form_gives_the_plain_ones_answer(in_process, others, cpu_sampler,
             assert_same_result(result, expected)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(7))
 def test_a_spoiled_option_is_read_alike_or_refused_alike(in_process, others, backend, seed):
     rng, seen = random.Random(seed), collections.Counter()
     for _ in range(CALLS):

@@ -12,13 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokendraw._core import libcuda, pytorch
+from tokendraw._core.parameters import PARAMETER_DTYPES
 
 # An array of NumPy, PyTorch, CuPy or JAX. Naming them would make type checkers need them all.
 Array = Any
 # Makes an uninitialised dense array of one or two dimensions, given its dtype's name.
 Empty = Callable[[tuple[int, ...], str], Array]
-# The names of the dtypes that an array may have, and whether it is a matrix or flat.
-Form = tuple[frozenset[str], bool]
 
 # A device is a GPU's index, or one of these.
 HOST = -1
@@ -79,8 +78,13 @@ class Arrays:
             return self.export(array)
         return self.to_numpy(array)
 
-    def export_as_is(self, value: Any, form: Form, entries: int | None, device: int) -> Any:
-        """A short cut for a plain array on `device` that has this form. None for anything else."""
+    def export_ready(self, options: Any, device: int) -> dict[str, Any]:
+        """A short cut: exports the parameters' arrays that need no conversion."""
+        columns, array_type, dtypes = {}, self.module.ndarray, PARAMETER_DTYPES
+        for name, value in options.items():
+            if type(value) is array_type and dtype_name(value.dtype) in dtypes.get(name, ()):
+                columns[name] = self.export_to(value, device)
+        return columns
 
     def allocator(self, like: Array, device: int) -> Empty:
         return np.empty
@@ -99,6 +103,9 @@ class _TorchArrays(Arrays):
     def __init__(self, torch: Any) -> None:
         super().__init__(torch)
         self._tensor = torch.Tensor
+        self._parameter_dtypes = {
+            name: set(map(vars(torch).get, dtypes)) for name, dtypes in PARAMETER_DTYPES.items()
+        }
         # Tensor.__dlpack__ is many times slower, and synchronises streams.
         self.export = torch.utils.dlpack.to_dlpack
         # Inductor's generated code allocates through these private functions, which take a fifth
@@ -142,21 +149,17 @@ class _TorchArrays(Arrays):
             return self.export(array)
         return self.export(array.to("cpu" if device == HOST else device))
 
-    def export_as_is(self, value: Any, form: Form, entries: int | None, device: int) -> Any:
-        try:
-            if (
-                type(value) is self._tensor
-                and dtype_name(value.dtype) in form[0]
-                and value.get_device() == device
-                and value.data_ptr() >> 40
-                and not value.is_neg()
-            ):
-                if form[1] is False:
-                    return self.export(value) if value.shape == (entries,) else None
-                if len(shape := value.shape) == 2 and shape[0] == entries and shape[1]:
-                    return self.export(self.with_dense_rows(value))
-        except RuntimeError:
-            return None
+    def export_ready(self, options: Any, device: int) -> dict[str, Any]:
+        columns, tensor, export, dtypes = {}, self._tensor, self.export, self._parameter_dtypes
+        for name, array in options.items():
+            if type(array) is tensor and name in dtypes and array.dtype in dtypes[name]:
+                try:
+                    is_here = array.data_ptr() >> 40 and array.get_device() == device
+                    if is_here and not array.is_neg():
+                        columns[name] = export(array)
+                except RuntimeError:
+                    continue  # plain() says what is wrong with it
+        return columns
 
     def allocator(self, like: Array, device: int) -> Empty:
         if device == HOST and self._empty_on_host:

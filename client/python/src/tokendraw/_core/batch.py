@@ -10,25 +10,16 @@ from typing import Any
 import numpy as np
 
 from tokendraw._core import host_values
-from tokendraw._core.arrays import HOST, NUMPY, Array, Arrays, Form, as_array, dtype_name
+from tokendraw._core.arrays import HOST, NUMPY, Array, Arrays, as_array, dtype_name
 from tokendraw._core.errors import CONVERSION_ERRORS, InvalidArgumentError
 from tokendraw._core.host_values import any_ids, ids_below, is_list, one_or_each
 from tokendraw._core.logits import Logits
-from tokendraw._core.parameters import PARAMETERS, PENALTIES
+from tokendraw._core.parameters import NUMBERS, PARAMETER_DTYPES, PARAMETERS, PENALTIES
 from tokendraw._core.settings import Settings
 
-# The dtypes that the library reads. Other integers are widened where they lie.
-_IDS = frozenset(["int32", "int64"])
-_INTEGERS = _IDS | {"uint32", "uint64"}
-_NUMBERS = _INTEGERS | {"float16", "bfloat16", "float32", "float64"}
 _SCALARS = frozenset([int, float, str])
 _ID_LISTS = ("allowed_token_ids", "banned_token_ids", "prompt_token_ids", "output_token_ids")
 _HISTORIES = frozenset([*_ID_LISTS[2:], "prompt_mask", "output_token_counts"])
-# The forms in which engines keep options, which need no conversion.
-_FORMS: dict[str, Form] = dict.fromkeys(_ID_LISTS, (_IDS, True)) | {
-    name: (_NUMBERS if parameter.dtype == "float64" else _INTEGERS, False)
-    for name, parameter in PARAMETERS.items()
-}
 _MAX_COUNT = 2**29 - 2**10
 _NOTHING_ALLOWED = "an empty list allows no token; pass None to allow all, or leave the row out"
 
@@ -39,12 +30,11 @@ _fresh_seed = functools.partial(random.SystemRandom().getrandbits, 64)
 class Batch(Settings):
     """The options as `columns`, which have the names and the forms of tokendraw.h.
 
-    A column is a number, an array, or a `list` with an array of ids or None for each entry. Its
-    type and shape are checked here. Its values are left to the library, which the server runs too.
-    There is always a seed, so that a retry draws the same token, and with it an offset.
+    A column is None, a number, an array, or a `list` with an array of ids or None for each entry.
+    The ranges of its values are left to the library, which the server runs too. There is always a
+    seed, so that a retry draws the same token, and with it an offset.
 
-    With `in_place`, arrays stay where they lie, as the binding takes them. Otherwise each becomes
-    NumPy's.
+    With `in_place`, arrays are exported to the binding where they lie. Otherwise they are NumPy's.
     """
 
     # Only if the host can read them.
@@ -56,25 +46,27 @@ class Batch(Settings):
 
     def __init__(self, logits: Logits, options: Mapping[str, Any], in_place: bool) -> None:
         Settings.__init__(self, options, logits.rows, logits.vocab)
-        self.logits, self._in_place = logits, in_place
-        self.columns: dict[str, Any] = {}
+        # Asking these arrays for their shapes would slow an engine's step. The library checks them.
+        is_launched = in_place and self.outputs
+        columns = logits.arrays.export_ready(options, logits.device) if is_launched else {}
+        self.logits, self._in_place, self.columns = logits, in_place, columns
         # Without drafts, each output is a sequence.
         self.sequences = self.outputs
         # The length of what is given for each sequence or, once it is known, for each slot.
         self._entries: int | None = self.outputs
         self.seed = options.get("seed")
-        columns, as_is, device = self.columns, logits.arrays.export_as_is, logits.device
         try:
             if "slots" in options or "drafts" in options or "draft_parents" in options:
-                for name, read in _FIRST.items():
+                # These say how many entries the others have.
+                for name in ("drafts", "draft_parents", "slots"):
                     if (value := options.get(name)) is not None:
-                        read(self, name, *as_array(value))
+                        _READERS[name](self, name, *as_array(value))
             for name, value in options.items():
-                kind, form = type(value), _FORMS.get(name)
-                if kind in _SCALARS and name in PARAMETERS:
+                if name in columns:
+                    if self._unit == "slot" and name in PARAMETERS and value.ndim:
+                        self._check_entries(value.shape[0])
+                elif type(value) in _SCALARS and name in PARAMETERS:
                     columns[name] = PARAMETERS[name].convert(value)
-                elif form and in_place and (column := as_is(value, form, self._entries, device)):
-                    columns[name] = column
                 elif name in _READERS and value is not None:
                     _READERS[name](self, name, *as_array(value))
         except CONVERSION_ERRORS as error:
@@ -93,17 +85,15 @@ class Batch(Settings):
     def _parameter(self, name: str, arrays: Arrays | None, value: Any) -> None:
         convert, dtype, default = PARAMETERS[name]
         if arrays:
-            if dtype_name(value.dtype) not in _FORMS[name][0]:
+            if dtype_name(value.dtype) not in PARAMETER_DTYPES[name]:
                 value = _widened(arrays, value, bools=True)
             if (shape := value.shape) and shape != (self._entries,):
                 self._check_entries(*_checked(shape, "a number or a flat array", 1))
             if name == "seed":
                 self.seed = value if self._in_place else value.tolist()
-            self.columns[name] = (
-                arrays.export_to(value, self.logits.device)
-                if self._in_place
-                else arrays.to_numpy(value)
-            )
+            device, in_place = self.logits.device, self._in_place
+            column = arrays.export_to(value, device) if in_place else arrays.to_numpy(value)
+            self.columns[name] = column
         elif is_list(value):
             self._check_entries(len(value))
             if not _SCALARS.issuperset(map(type, value)):
@@ -121,6 +111,11 @@ class Batch(Settings):
 
     def _id_lists(self, name: str, arrays: Arrays | None, value: Any) -> None:
         may_be_empty = name != "allowed_token_ids" or not self.sequences
+        if arrays:
+            self._add_lists(name, arrays, as_ids(arrays, value))
+            if not (may_be_empty or value.shape[-1]):
+                raise ValueError(_NOTHING_ALLOWED)
+            return
 
         def convert(values: Any) -> Any:
             ids = any_ids(values) if name in _HISTORIES else ids_below(self.logits.vocab, values)
@@ -128,14 +123,9 @@ class Batch(Settings):
                 raise ValueError(_NOTHING_ALLOWED)
             return ids
 
-        if arrays:
-            self._add_lists(name, arrays, as_ids(arrays, value))
-            if self.columns[name] is None and not may_be_empty:
-                raise ValueError(_NOTHING_ALLOWED)
-        else:
-            self.columns[name] = lists = one_or_each(value, convert)
-            if type(lists) is list:
-                self._check_entries(len(lists))
+        self.columns[name] = lists = one_or_each(value, convert)
+        if type(lists) is list:
+            self._check_entries(len(lists))
 
     def _biases(self, name: str, _: Arrays | None, value: Any) -> None:
         convert = functools.partial(host_values.biases, self.logits.vocab)
@@ -147,7 +137,7 @@ class Batch(Settings):
             (id_arrays, ids), (arrays, values) = map(as_array, value)
             if not (id_arrays and arrays) or tuple(ids.shape) != tuple(values.shape):
                 raise ValueError("the ids and the values must be numbers in arrays of one shape")
-            if dtype_name(values.dtype) not in _NUMBERS:
+            if dtype_name(values.dtype) not in NUMBERS:
                 values = _widened(arrays, values)
             self._add_lists("logit_bias_ids", id_arrays, as_ids(id_arrays, ids))
             self._add_lists("logit_bias_values", arrays, values)
@@ -230,8 +220,9 @@ class Batch(Settings):
             raise ValueError(f"the logits have rows for {list(shape)}, not {list(drafts.shape)}")
         if not grid and (needed := self.sequences + sum(self._lengths)) != self.outputs:
             raise ValueError(f"these need {needed} outputs, not {self.outputs}")
-        if self.outputs > self.sequences:
-            self.columns[name] = self._column(arrays, drafts) if arrays else drafts
+        if self.outputs == self.sequences:
+            drafts, arrays = None, None  # a plain step
+        self.columns[name] = self._column(arrays, drafts) if arrays else drafts
 
     def _draft_parents(self, name: str, arrays: Arrays | None, value: Any) -> None:
         if self._unit != "sequence":
@@ -251,8 +242,8 @@ class Batch(Settings):
             lengths = {grid[1] - 1} if grid else set(self._lengths)
             if (width := parents.shape[-1]) and lengths - {width}:
                 raise ValueError(f"{width} parents for drafts of {sorted(lengths)} tokens")
-        if "drafts" not in self.columns:
-            del self.columns[name]
+        if self.columns["drafts"] is None:
+            self.columns[name] = None
 
     def _add_lists(self, name: str, arrays: Arrays, lists: Array) -> None:
         """One list that all share, or a matrix with a row for each entry."""
@@ -304,7 +295,8 @@ class Batch(Settings):
         temperature = self.columns.get("temperature", 1)
         arrays, given = as_array(options.get("temperature"))
         if arrays:
-            temperature = arrays.to_numpy(given) if arrays.device_of(given) == HOST else 1
+            on_host = arrays.device_of(given) == HOST
+            temperature = self._numbers("temperature", arrays, given) if on_host else 1
         if self._holds_anywhere((self._given.get("seed", True) > has_offset) & (temperature != 0)):
             raise InvalidArgumentError(
                 "offset: a seed alone would give every step the same random numbers; "
@@ -316,12 +308,17 @@ class Batch(Settings):
             arrays, given = as_array(options[name])
             if arrays and self._stays_on_gpu(arrays, given):
                 continue
-            values = arrays.to_numpy(given) if arrays else self.columns[name]
+            values = self._numbers(name, arrays, given) if arrays else self.columns[name]
             if self._holds_anywhere(values != PARAMETERS[name].default):
                 raise InvalidArgumentError(
                     f"{name}: without a history it does nothing; pass the tokens so far as "
                     "output_token_ids or prompt_token_ids, or [] if there are none"
                 )
+
+    def _numbers(self, name: str, arrays: Arrays, array: Array) -> Any:
+        if tuple(array.shape) not in ((), (self._entries,)):
+            raise InvalidArgumentError(f"{name}: {list(array.shape)} for {self._entries} entries")
+        return arrays.to_numpy(array)
 
     def _holds_anywhere(self, condition: Any) -> bool:
         """`condition` is one for all or one for each entry. Unused slots do not count."""
@@ -337,7 +334,7 @@ def _checked(shape: Any, expected: str, *dimensions: int) -> Any:
 
 
 def as_ids(arrays: Arrays, array: Array) -> Array:
-    return array if dtype_name(array.dtype) in _IDS else _widened(arrays, array)
+    return array if dtype_name(array.dtype) in ("int32", "int64") else _widened(arrays, array)
 
 
 def _widened(arrays: Arrays, array: Array, bools: bool = False) -> Array:
@@ -348,14 +345,10 @@ def _widened(arrays: Arrays, array: Array, bools: bool = False) -> Array:
     return arrays.cast(array, "int64")
 
 
-Reader = Callable[[Batch, str, Arrays | None, Any], None]
-# These say how many entries the others have.
-_FIRST: dict[str, Reader] = {
+_READERS: dict[str, Callable[[Batch, str, Arrays | None, Any], None]] = {
     "drafts": Batch._drafts,
     "draft_parents": Batch._draft_parents,
     "slots": Batch._slots,
-}
-_READERS: dict[str, Reader] = {
     **dict.fromkeys(PARAMETERS, Batch._parameter),
     **dict.fromkeys(_ID_LISTS, Batch._id_lists),
     **dict.fromkeys(["mask", "prompt_mask", "output_token_counts"], Batch._words),

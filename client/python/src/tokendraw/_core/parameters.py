@@ -87,4 +87,10 @@ PARAMETERS = {
     "xtc_probability": _real(0),
     "min_keep": _integer("uint32", 0),
 }
+# The dtypes that the library reads. Other integers are widened first.
+INTEGERS = frozenset(["int32", "int64", "uint32", "uint64"])
+NUMBERS = INTEGERS | {"float16", "bfloat16", "float32", "float64"}
+PARAMETER_DTYPES = {
+    name: NUMBERS if dtype == "float64" else INTEGERS for name, (_, dtype, _) in PARAMETERS.items()
+}
 PENALTIES = frozenset(["repetition_penalty", "frequency_penalty", "presence_penalty"])

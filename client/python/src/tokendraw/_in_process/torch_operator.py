@@ -44,14 +44,8 @@ def trace_sample(sampler: Any, logits: Array, options: Any) -> Result:
         raise InvalidArgumentError("seed: under torch.compile, give every output a seed, or none")
     parts = _Parts()
     parts.add(options)
-    outputs = torch.ops.tokendraw.sample(
-        sampler._number,
-        logits.detach(),
-        "|".join(parts.words),
-        parts.tensors,
-        parts.halves,
-        parts.reals,
-    )
+    arguments = "|".join(parts.words), parts.tensors, parts.halves, parts.reals
+    outputs = torch.ops.tokendraw.sample(sampler._number, logits.detach(), *arguments)
     return result_of(dict(zip(layout, outputs, strict=True)), seed, grid)
 
 

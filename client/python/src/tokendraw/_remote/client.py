@@ -109,8 +109,7 @@ class Client(Endpoint):
     def info(self, *, timeout: float | None = None) -> pb.GetInfoResponse:
         """The server's version, backend, device and limits."""
         info: pb.GetInfoResponse = self._persist(
-            self._retry(timeout),
-            lambda retry: self._channels.next().info(b"", retry.remaining()),
+            self._retry(timeout), lambda retry: self._channels.next().info(b"", retry.remaining())
         )
         return info
 

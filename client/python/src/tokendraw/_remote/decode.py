@@ -24,7 +24,8 @@ def result_of(batch: Fields, replies: Sequence[tuple[Part, pb.SampleResponse]]) 
         tokens = tokens.ravel()
     if batch.num_samples:
         tokens = tokens.reshape(batch.outputs, batch.num_samples)
-    reasons = {part.outputs[bad.row]: bad.reason for part, reply in replies for bad in reply.errors}
+    failed = [(part, reply.errors) for part, reply in replies if reply.errors]
+    reasons = {part.outputs[error.row]: error.reason for part, errors in failed for error in errors}
     alike, matrix = batch.logits.arrays.from_numpy, batch.logits.matrix
     arrays = {"tokens": alike(tokens, matrix), "reasons": reasons}
     if batch.kept or batch.kept_mask or batch.logprobs:

@@ -36,7 +36,7 @@ class Fields(Batch):
             for name, column in self.columns.items():
                 if type(column) in (int, float):
                     self.common[name] = column
-                elif column is not None:
+                elif column is not None and self.outputs:
                     self._add(name, column)
         except CONVERSION_ERRORS as error:
             raise InvalidArgumentError(f"{name}: {error}") from None
@@ -71,11 +71,9 @@ class Fields(Batch):
             else:
                 self.own["logit_bias"] = [_bias_map(column[at], values[at]) for at in self._used()]
         elif name == "drafts":
-            tokens, parents = self._each(column), self._each(self.columns.get("draft_parents"))
-            self.drafts = [
-                pb.Draft(token_ids=own, parents=its)
-                for own, its in zip(tokens, parents, strict=True)
-            ]
+            parents = self._each(self.columns.get("draft_parents"))
+            pairs = zip(self._each(column), parents, strict=True)
+            self.drafts = [pb.Draft(token_ids=ids, parents=own) for ids, own in pairs]
 
     def _used(self) -> Iterable[int]:
         return range(self.sequences) if self.slots is None else self.slots
