@@ -26,10 +26,11 @@ def test_concurrent_clients_get_the_cpu_tokens(server, backend, cpu, dtype):
     def requests_of(client):
         for step, row in enumerate(gpt2_logits()):
             params = [{"seed": client, "offset": step, **setting} for setting in FILTERS]
-            # One output for a CPU, whose batches are small.
-            params = params if backend == "cuda" else [params[(client + step) % len(params)]]
+            samples = 8
+            if backend == "cpu":  # whose batches are small
+                params, samples = [params[(client + step) % len(params)]], 1
             fields = {"dtype": pb.Dtype.Value(dtype), "indices": [0] * len(params)}
-            yield request_of(row, *params, num_samples=8, **fields).SerializeToString()
+            yield request_of(row, *params, num_samples=samples, **fields).SerializeToString()
 
     def run(requests):
         tokens = []

@@ -31,6 +31,8 @@ COSTLY = {
     "race": ({"num_samples": 32}, 32 * VOCAB),
     "samples": ({**CUMULATIVE, "num_samples": 4096}, VOCAB + 544 * 4096),
     "kept": ({"output": {"kept": True}}, 10 * VOCAB),
+    "max_kept": ({"output": {"kept": True, "max_kept": VOCAB // 8}}, 3 * VOCAB),
+    "kept_mask": ({"output": {"kept_mask": True}}, 2 * VOCAB),
     "top_n": ({"output": {"logprobs": {"top_n": VOCAB}}}, 66 * VOCAB),
 }
 

@@ -65,7 +65,7 @@ SWELLING = {
     "history": (with_lists(prompt_token_ids=[1] * (2 * MIB)).SerializeToString(), "once parsed"),
     "drafts": (b"\x3a\0" * MIB, "the number of drafts"),
     "params": (b"\x12\0" * MIB, "the number of params"),
-    "unknown": (b"\x7a\0" * MIB, "once parsed"),
+    "unknown": (b"\x7a\0" * MIB, "unknown field"),
 }
 
 
