@@ -64,7 +64,7 @@ class Batch(Settings):
             for name, value in options.items():
                 if name in columns:
                     if self._unit == "slot" and name in PARAMETERS and value.ndim:
-                        self._check_entries(value.shape[0])
+                        self._check_entries(*_checked(value.shape, "a number or a flat array", 1))
                 elif type(value) in _SCALARS and name in PARAMETERS:
                     columns[name] = PARAMETERS[name].convert(value)
                 elif name in _READERS and value is not None:
