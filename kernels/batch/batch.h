@@ -73,8 +73,7 @@ struct Column {
   }
 };
 
-struct alignas(16) Batch {
-  // What the kernel's first loads need comes first, to share a line of the constant cache.
+struct Batch {
   Column logits;
   Column indices;  // the row of each output; without it, output i samples row i
   int64_t rows = 0;

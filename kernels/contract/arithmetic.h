@@ -171,7 +171,7 @@ struct RandomWords {
 TD_SHARED RandomWords Philox(uint64_t key, RandomWords counter) {
   auto key0 = static_cast<uint32_t>(key);
   auto key1 = static_cast<uint32_t>(key >> 32);
-  // Unrolled whole, it would crowd a GPU's instruction cache, and its keys the registers.
+  // Unrolled whole, it would crowd a GPU's instruction cache.
 #ifdef __CUDA_ARCH__
 #pragma unroll 5
 #endif

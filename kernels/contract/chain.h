@@ -100,9 +100,8 @@ class Chain {
   TD_SHARED Chain(Row& row, const Params& params, const Plan& plan, float max)
       : row_(row), params_(params), plan_(plan), band_{kLowest, max} {}
 
-  TD_SHARED Band Run() { return Run(FiltersOf(params_, plan_)); }
-
-  TD_SHARED Band Run(const FilterList filters) {
+  TD_SHARED Band Run() {
+    const FilterList filters = FiltersOf(params_, plan_);
     for (int step = 0; filters[step] != Filter::kEnd; ++step) {
       const Filter filter = filters[step];
       const Sums sums = SumsFor(filter);

@@ -30,16 +30,18 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor) Greedy(const Gr
   int64_t best = INT64_MIN;
   const int warp = Warp() * team.size() + team.rank();
 #pragma unroll 1
-  for (int first = (32 * warp + Lane()) * Values::kSize; first < row.vocab;
-       first += kThreads * team.size() * Values::kSize) {
-    const Values values(row, first);
+  for (int group = (32 * warp + Lane()) / Values::kLanes; group * kGroup < row.vocab;
+       group += kThreads / Values::kLanes * team.size()) {
+    const Values values(row, group);
     const float top = values.Max();
-    const int id = first + max(__ffs(values.Reaching(top)) - 1, 0);
+    const int id = group * kGroup + values.FirstMember(values.Reaching(top));
     best = max(best, Ranked(top == top ? ToKey(top) : INT32_MAX, id));
   }
   best = BestOfWarp(best);
   team.AwaitOpen();
-  if (Lane() == 0) team.Send(&bests[warp], best);
+  if (Lane() < 2)
+    team.Send(reinterpret_cast<float*>(&bests[warp]) + Lane(),
+              std::bit_cast<float>(static_cast<int32_t>(best >> 32 * Lane())));
   if (!team.HandOver(team.size() * kWarps * sizeof(best)) || Warp() != 0) return;
 
   for (int i = Lane(); i < team.size() * kWarps; i += 32) best = max(best, bests[i]);

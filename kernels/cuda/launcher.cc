@@ -202,7 +202,16 @@ cudaError_t Launcher::LaunchSampling(const Launchable& job, const Shape& shape, 
     GreedyWork work{shape.team_size, first.logits, first.results.tokens, first.results.reasons};
     return launch(GreedyKernel(first.logits.dtype), outputs, 0, &work);
   }
-  Work work{shape.team_size, 0, alone ? nullptr : job.outputs, scratch, shape.layout, first};
+  Work work{.team_size = shape.team_size,
+            .outputs = alone ? nullptr : job.outputs,
+            .scratch = scratch,
+            .layout = shape.layout,
+            .only = first};
+  if (alone && !first.indices) {
+    work.first_row = first.logits.Address(0);
+    work.row_stride = first.logits.each ? first.logits.stride : 0;
+    work.row_bytes = static_cast<int32_t>(first.RowBytes());
+  }
   if (!shape.in_scratch) {
     const bool lean = std::ranges::all_of(job.batches, IsLean);
     return launch(lean ? LeanKernel() : FullKernel(), outputs, shape.layout.bytes, &work);

@@ -22,7 +22,8 @@ Layout LayoutFor(std::span<const Batch> batches) {
   for (const Batch& batch : batches) vocab = std::max(vocab, batch.logits.width);
   int32_t end = 0;
   const auto take = [&](int32_t bytes_each) {
-    return std::exchange(end, end + CeilDiv(CeilDiv(vocab, kGroup) * bytes_each, 16) * 16);
+    // In eights, as the bitmaps take them.
+    return std::exchange(end, end + CeilDiv(CeilDiv(vocab, 8 * kGroup) * 8 * bytes_each, 16) * 16);
   };
   const auto take_if = [&](int32_t bytes_each, auto needed) {
     return std::ranges::any_of(batches, needed) ? take(bytes_each) : 0;
@@ -30,8 +31,7 @@ Layout LayoutFor(std::span<const Batch> batches) {
   constexpr int32_t kBitmap = kGroup / 8;
   using B = const Batch&;
   take(4);  // the maxima
-  return {.queue_limit = take(4),
-          .queue_group = take(2),
+  return {.queue = take(8),
           .log_first = take(4),
           .leader = take(1),
           .rough = take_if(4, [](B batch) { return MayBeSet(batch, TD_PARAM_INDEX(top_p)); }),

@@ -16,22 +16,20 @@ namespace {
 TD_DEVICE void Prepare() {
   Shared& s = Block();
   const Task& task = s.task;
-  EmptyOwnBucket();
   if (Thread() == kThreads - 1) {
-    Plan plan = s.plan = MakePlan(task.params, task.row.vocab, IsProbabilities());
-    const Wanted& wanted = s.batch.wanted;
-    s.races_first = plan.race && !plan.chained && RoughScale(task) != 0 &&
-                    wanted.num_samples == 1 && !wanted.NeedsKeptSet();
-    plan.top_p &= !s.races_first;
-    s.filters = FiltersOf(task.params, plan);
+    s.plan = MakePlan(task.params, task.row.vocab, IsProbabilities());
   } else if (Thread() == kThreads - 33) {
     s.task.refusal = RefusalOf(s.valid_row && s.valid_slot, task.params, IsProbabilities());
-    s.first_words = WordsFor(0);
     s.list.from = NAN;
     s.list.queued = 0;
+  } else if (Thread() == kThreads - 65) {
+    s.rough_scale = RoughScale(task);
+    s.races_first = Races(task.params) && s.rough_scale != 0 && !IsChained(task.params) &&
+                    task.wanted.num_samples == 1 && !task.wanted.NeedsKeptSet();
+    if (!kLean) s.report_scale = ReportScale(task);
   }
   if (!kLean) BuildTable();
-  if (ExpectsOpenRace(task)) TimeLeaders(RaceOf(WordsFor(0)));
+  StartRace(0, ExpectsOpenRace(task.params));
 }
 
 TD_APART void Fail(Reason reason) {
@@ -39,7 +37,7 @@ TD_APART void Fail(Reason reason) {
   if (Thread() == 0) results.reasons.Set(0, static_cast<int32_t>(reason));
   ForEachOwn(results.tokens.size, [&](int sample) { results.tokens.Set(sample, -1); });
   if (kLean) return;
-  if (!Block().batch.wanted.tidy) return ClearDenseResults();
+  if (!Block().task.wanted.tidy) return ClearDenseResults();
   FillResults([&](int index) { return results[index]; }, Thread(), kThreads);
 }
 
@@ -47,16 +45,19 @@ TD_DEVICE void Finish() {
   Shared& s = Block();
   if (s.task.refusal != Reason::kNone) return Fail(s.task.refusal);
   if (!kLean && s.table.invalid) return Fail(Reason::kInvalidParams);
-  const float max = FindMax();
-  if (const Reason reason = CheckMax(max, IsProbabilities()); reason != Reason::kNone)
+  const Peak peak = FindMax();
+  if (const Reason reason = CheckMax(peak.max, IsProbabilities()); reason != Reason::kNone)
     return Fail(reason);
   if (Thread() == kThreads - 1) s.task.results.reasons.Set(0, static_cast<int32_t>(Reason::kNone));
 
-  const TokenSet kept = FindKeptSet(max);
-  DrawTokens(kept);
+  if (!kLean && Thread() == 0) s.max = peak.max;
+  const Filtered filtered = RunFilters(peak);
+  if (!kLean && Thread() == 0) s.kept = filtered.set;
+  DrawTokens(filtered);
   if (kLean) return;
-  if (s.batch.wanted.ListsKeptSet()) ReportKeptSet(kept);
-  if (s.batch.wanted.logprobs()) ReportLogprobs(kept, max);
+  __syncthreads();
+  if (s.task.wanted.ListsKeptSet()) ReportKeptSet();
+  if (s.task.wanted.logprobs()) ReportLogprobs();
   // A dense count is checked only when it is read.
   __syncthreads();
   if (s.bad_list) Fail(Reason::kInvalidParams);
@@ -65,11 +66,11 @@ TD_DEVICE void Finish() {
 __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor)
     Sample(const __grid_constant__ Work work) {
   const RowTeam team(work.team_size);
-  if (!work.outputs && !work.only.indices)
-    PrefetchStrand(RowOf(work.only, work.first_output + team.number()), Turns(team).first);
+  PrefetchFirstTurns(work.first_row + (work.first_output + team.number()) * work.row_stride,
+                     work.row_bytes, team);
   team.Open();
   AwaitEarlierKernels();
-  SetUp(work, team.number());
+  SetUp(work, team);
   if (team.rank() == 0) Prepare();
   if (Scan(team, work.layout)) Finish();
 }

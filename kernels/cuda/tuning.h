@@ -24,10 +24,17 @@ inline constexpr TeamRule kTeamRules[] = {
 // From this size a team's first block leaves the scan to the others, and prepares meanwhile.
 inline constexpr int kLeastTeamWithIdleFirst = 8;
 
+// How far the scan's prefetches run ahead of its loads.
+inline constexpr int kTurnsAhead = 1;
+
 // The tokens that the list holds. More are read from the row again, at every step.
-inline constexpr int kListSize = 4096;
-// Up to this many of the top N are sorted in shared memory.
-inline constexpr int kTopSize = 256;
+inline constexpr int kListSize = 3968;
+// The tokens that are few enough to sort.
+inline constexpr int kHeadSize = 256;
+// The head's bound leaves out this many warps. More make it tighter, and take longer.
+inline constexpr int kWarpsLeftOut = 4;
+// The ids of a history that a thread loads at once.
+inline constexpr int kHistoryLoads = 8;
 // A selection's first buckets cover this far below the greatest value.
 inline constexpr float kFirstSpan = 32;
 

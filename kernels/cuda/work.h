@@ -10,7 +10,7 @@ namespace tokendraw::cuda {
 // Where an output's arrays lie, in bytes from the first. Most have an entry for each group. An
 // array that the launch cannot need has the offset 0. steps/memory.cuh says what each holds.
 struct alignas(16) Layout {
-  int32_t queue_limit, queue_group, log_first, leader;
+  int32_t queue, log_first, leader;
   int32_t rough, report_max, report_weight, report_halvings;
   int32_t blocked, prompted, edited, first_edit;
   int32_t tally;
@@ -19,8 +19,12 @@ struct alignas(16) Layout {
 
 // Batches are staged, so the device can follow every pointer.
 struct Work {
+  // These fill one line of the constant cache, and are all that the first loads need.
   int32_t team_size = 1;
   int32_t first_output = 0;
+  const std::byte* first_row = nullptr;  // if finding an output's row takes no lookup
+  int64_t row_stride = 0;
+  int32_t row_bytes = 0;               // likewise; else 0
   const OutputRef* outputs = nullptr;  // if several batches share the launch
   std::byte* scratch = nullptr;        // for the arrays, if they are not in shared memory
   Layout layout{};

@@ -1,6 +1,6 @@
 // The one way back into the row. Collect reads the groups that reach a limit, and lists their
-// tokens that do. ForEachToken then visits the list, or the row itself if the list overflowed, so
-// every step is written once for a peaked row and a flat one.
+// tokens that do. ForEachIn then visits the list, or the row itself if the list overflowed, so a
+// step is written once for a peaked row and a flat one.
 #ifndef KERNELS_CUDA_STEPS_COLLECT_CUH_
 #define KERNELS_CUDA_STEPS_COLLECT_CUH_
 
@@ -9,96 +9,119 @@
 namespace tokendraw::cuda {
 namespace {
 
-// If `scale` is not 0, Collect also sums the rough weights of the tokens that it reads and leaves.
-struct Leftovers {
-  float max;
-  float scale;
-};
-
-template <typename Word>
-TD_DEVICE float ListQueuedAs(const Leftovers& leftovers) {
-  using Values = Strand<Word>;
-  List& list = Block().list;
-  const Row row = Block().task.row;
-  const int queued = list.queued;
-  const bool raises = IsEdited() && Block().table.raises;
-  float weight = 0;
-  int place = 0;
-  int unlisted = 0;
-#pragma unroll 1
-  for (int i = Thread() / Values::kLanes; i < queued; i += kThreads / Values::kLanes) {
-    const int first = QueuedGroups()[i] * kGroup + Thread() % Values::kLanes * Values::kSize;
-    Values values(row, first);
-    const uint32_t allowed = Values::Part(AllowedWord(first / 32), first);
-    uint32_t hits = values.Reaching(QueuedLimits()[i]);
-    if (raises) {
-      const uint32_t in_row = __funnelshift_lc(~0U, 0, max(row.vocab - first, 0));
-      hits |= Values::Part(EditedWord(first / 32), first) & in_row;
-    }
-    hits &= allowed;
-    if (leftovers.scale != 0) {
-      values.Keep(allowed & ~hits);
-      weight += RoughSum(values, leftovers.max, leftovers.scale);
-    }
-    if (hits == 0) continue;
-    if (place >= kListSize) {
-      unlisted += __popc(hits);
-      continue;
-    }
-    place = atomicAdd(&list.found, __popc(hits));
-#pragma unroll 1
-    for (; hits != 0 && place < kListSize; hits &= hits - 1)
-      list.ids[place++] = first + __ffs(hits) - 1;
-  }
-  if (unlisted > 0) atomicAdd(&list.found, unlisted);
-  return weight;
-}
-
-// Returns this thread's share of the leftovers' weight.
-TD_APART float ListQueued(float from, Leftovers leftovers) {
-  List& list = Block().list;
-  if (Thread() == 0) list.found = 0;
-  __syncthreads();
-  const float weight = WithWord(Block().task.row.dtype,
-                                [&](auto word) { return ListQueuedAs<decltype(word)>(leftovers); });
-  __syncthreads();
-  const int size = list.found;
-  if (Thread() == 0) list.from = size <= kListSize ? from : NAN, list.size = size, list.queued = 0;
-  ForEachOwn(size <= kListSize ? size : 0,
-             [&](int i) { list.values[i] = AllowedValueAt(list.ids[i]); });
-  __syncthreads();
-  return weight;
-}
-
-// Lists the tokens that may reach limit(group). Without edits, those are just the ones that do.
-// `from` is what to know the list by, as in List.
+// Queues the groups that reach limit(group), with a barrier at the end.
 template <typename Limit>
-TD_DEVICE float Collect(Limit limit, float from, const Leftovers& leftovers = {}) {
-  ForEachOwnGroup([&](int group) {
-    const float least = limit(group);
-    if (!(Maxima()[group] >= least)) return;
-    const int place = atomicAdd(&Block().list.queued, 1);
-    QueuedGroups()[place] = group;
-    QueuedLimits()[place] = least;
+TD_DEVICE void QueueGroups(Limit limit) {
+  List& list = Block().list;
+  const float* maxima = Maxima();
+  QueuedGroup* queue = Queue();
+  const int groups = Block().groups;
+  int group = Thread();
+  if (group == 0) list.found = 0;
+#pragma unroll 1
+  for (; group < groups; group += 2 * kThreads) {
+    const int other = min(group + kThreads, groups - 1);
+    const QueuedGroup own[2] = {{group, limit(group)}, {other, limit(other)}};
+    const bool first = maxima[group] >= own[0].limit;
+    const bool second = (maxima[other] >= own[1].limit) & (group + kThreads < groups);
+    if (!(first | second)) continue;
+    const int place = atomicAdd(&list.queued, first + second);
+    if (first) queue[place] = own[0];
+    if (second) queue[place + first] = own[1];
+  }
+  __syncthreads();
+}
+
+// An allow list rules out most of a group, and a raised token may reach a limit from below.
+template <typename Values>
+TD_DEVICE void Reshape(const Values& values, int group, uint32_t& allowed, uint32_t& hits) {
+  const Table& table = Block().table;
+#pragma unroll 1
+  for (int i = 0; i < Values::kSize; ++i) {
+    const int id = group * kGroup + values.Member(i);
+    if (id >= Block().task.row.vocab || (table.blocks && HasBit(BlockedBits(), id)))
+      allowed &= ~(1U << i);
+    if (table.raises && MayBeEdited([&](const uint32_t* bitmap) { return HasBit(bitmap, id); }))
+      hits |= 1U << i;
+  }
+}
+
+// An integer that sorts tokens by value, and then by falling id.
+TD_DEVICE int64_t OrderOf(const Token& token) {
+  return int64_t{ToKey(token.value)} << 32 | static_cast<uint32_t>(~token.id);
+}
+
+// Lists the queued groups' tokens that may reach their limits, as far as there is `room`, and
+// counts them all. `from` is what to know the list by, as in List. leave(values, set) sees the
+// others.
+template <typename Leave>
+TD_DEVICE int ListQueuedAnd(float from, int room, Leave leave) {
+  Shared& s = Block();
+  const Row row = s.task.row;
+  const QueuedGroup* queue = Queue();
+  const int queued = s.list.queued;
+  const Reading reading = kLean ? Reading{} : s.reading;
+  WithWord(row.dtype, [&](auto word) {
+    using Values = Strand<decltype(word)>;
+#pragma unroll 1
+    for (int i = threadIdx.x / Values::kLanes; i < queued; i += kThreads / Values::kLanes) {
+      const auto [group, limit] = queue[i];
+      const uint4 words = reading.masked ? MaskWords(s.task.mask, group) : uint4{};
+      Values values(row, group);
+      uint32_t allowed = reading.masked ? values.Allowed(words) : ~0U;
+      uint32_t hits = values.Reaching(limit);
+      if (__builtin_expect(reading.reshaped, false)) Reshape(values, group, allowed, hits);
+      hits &= allowed;
+      leave(values, allowed & ~hits);
+      if (hits == 0 || room == 0) continue;
+#pragma unroll 1
+      for (int place = atomicAdd(&s.list.found, __popc(hits)); hits != 0 && place < room;
+           hits &= hits - 1)
+        s.list.tokens[place++].id = group * kGroup + values.Member(__ffs(hits) - 1);
+    }
   });
-  return ListQueued(from, leftovers);
+  __syncthreads();
+  const int size = s.list.found;
+  if (Thread() == kThreads - 1)
+    s.list.from = size <= room ? from : NAN, s.list.size = size, s.list.queued = 0;
+  if (Thread() < kHeadSize) s.orders[Thread()] = INT64_MIN;
+  ForEachOwn(size <= room ? size : 0, [&](int i) {
+    Token& token = s.list.tokens[i];
+    token.value = UnmaskedValueAt(token.id);
+    if (i < kHeadSize) s.orders[i] = OrderOf(token);
+  });
+  __syncthreads();
+  return size;
+}
+
+TD_OFTEN int ListQueued(float from) {
+  return ListQueuedAnd(from, kListSize, [](const auto&, uint32_t) {});
+}
+
+// Without edits, the list has just the tokens from `low` up. With them it has some more.
+TD_DEVICE int Collect(float low) {
+  QueueGroups([&](int) { return low; });
+  return ListQueued(low);
 }
 
 TD_DEVICE bool IsListed(float low) { return low >= Block().list.from; }
 
 // Returns false if there are too many tokens from `low` up.
-TD_DEVICE bool ListFrom(float low) {
-  if (!IsListed(low)) Collect([&](int) { return low; }, low);
-  return IsListed(low);
+TD_APART bool ListFrom(float low) { return IsListed(low) || Collect(low) <= kListSize; }
+
+template <typename Visit>
+TD_DEVICE void ForEachListed(int size, Visit visit) {
+  ForEachOwn(size, [&](int i) {
+    const Token token = Block().list.tokens[i];
+    visit(token.value, token.id);
+  });
 }
 
 // Calls visit(value, id) for every token that reaches limit(group), and for some that do not.
 // Unrolling suits a small `visit`.
 template <int kUnroll = GroupValues::kSize, typename Limit, typename Visit>
 TD_DEVICE void ForEachToken(bool listed, Limit limit, Visit visit) {
-  const List& list = Block().list;
-  if (__builtin_expect(listed, true))
-    return ForEachOwn(list.size, [&](int i) { visit(list.values[i], list.ids[i]); });
+  if (__builtin_expect(listed, true)) return ForEachListed(Block().list.size, visit);
   const auto wanted = [&](int group) { return Maxima()[group] >= limit(group); };
   ForEachGroup(wanted, [&](int, const GroupValues& values) {
 #pragma unroll kUnroll

@@ -9,66 +9,73 @@
 namespace tokendraw::cuda {
 namespace {
 
-inline constexpr int kGroupWords = kGroup / 32;
+// A bitmap has a tile of 32 words for each 1,024 ids, and neighbouring ids go in different words.
+// A text's commonest ids are neighbours, and atomics on one word would take turns.
+TD_DEVICE uint32_t WordOf(uint32_t id) { return id / 1024 * 32 + id % 32; }
+TD_DEVICE uint32_t BitOf(uint32_t id) { return 1U << id / 32 % 32; }
+TD_DEVICE bool HasBit(const uint32_t* bitmap, uint32_t id) {
+  return bitmap[WordOf(id)] & BitOf(id);
+}
+TD_DEVICE void SetBit(uint32_t* bitmap, uint32_t id) { atomicOr(&bitmap[WordOf(id)], BitOf(id)); }
 
-TD_DEVICE bool HasBit(const uint32_t* bits, uint32_t id) { return bits[id / 32] >> id % 32 & 1; }
+TD_DEVICE int BitmapVectors() { return CeilDiv<unsigned>(Block().groups, 8) * 8; }
 
-TD_DEVICE uint4 GroupBits(const uint32_t* bits, int group) {
-  return reinterpret_cast<const uint4*>(bits)[group];
+// Whether any id of a group has its bit, or if `inverted` lacks it.
+TD_DEVICE bool Touches(const uint32_t* bitmap, int group, bool inverted) {
+  uint32_t any = 0;
+  // Each thread starts at another bank.
+  for (int i = 0; i < 32; ++i)
+    any |= bitmap[WordOf(group * kGroup + (i + group / 8) % 32)] ^ -uint32_t{inverted};
+  return any >> group % 8 * 4 & 15;
 }
 
 TD_DEVICE void ReportBadList() { atomicOr(&Block().bad_list, 1); }
 
-// Sets the bits of a list's ids in the bitmap at that offset. Returns whether this thread met any.
-// Most of a text's ids are repeats, and atomics on one word take turns, so each looks first.
-TD_APART bool Mark(const View list, int32_t bitmap, bool is_history) {
-  constexpr int kEach = 4;
-  constexpr int kTurn = kEach * kThreads;
-  uint32_t* bits = ArrayAt<uint32_t>(bitmap);
-  const int32_t vocab = Block().task.row.vocab;
-  const int bytes = ElementBytes(list.dtype);
-  const auto load = [&](int position) -> uint64_t {
-    const int last = min(position, list.size - 1);
-    return bytes == 8 ? LoadGlobal(list.As<uint64_t>() + last)
-                      : LoadGlobal(list.As<uint32_t>() + last);
-  };
-  uint64_t ahead[kEach];
-  TD_UNROLL
-  for (int i = 0; i < kEach; ++i) ahead[i] = load(kEach * Thread() + i);
-  bool any = false;
-  bool valid = true;
+// A prompt may be long, so several loads are under way at a time.
+template <typename Id>
+TD_DEVICE void MarkHistoryOf(const View& list, uint32_t* bitmap) {
+  const Id vocab = Block().task.row.vocab;
 #pragma unroll 1
-  for (int first = 0; first < list.size; first += kTurn) {
-    const int own = first + kEach * Thread();
-    if (own + 3 * kTurn < list.size) Prefetch(list.As<char>() + int64_t{own + 3 * kTurn} * bytes);
-    int32_t ids[kEach];
+  for (int first = Thread(); first < list.size; first += kHistoryLoads * kThreads) {
+    const Id* from = list.As<Id>() + first;
+    const int left = list.size - first;
+    Id ids[kHistoryLoads];
     TD_UNROLL
-    for (int i = 0; i < kEach; ++i) {
-      const int64_t id = Element{ahead[i], list.dtype}.Integer();
-      ahead[i] = load(own + kTurn + i);
-      const bool known = id >= 0 && id < vocab && own + i < list.size;
-      any |= known;
-      valid &= IsValidId(id, list, vocab);
-      ids[i] = known && !HasBit(bits, id) ? static_cast<int32_t>(id) : -1;
-    }
-    __syncthreads();
+    for (int i = 0; i < kHistoryLoads; ++i)
+      ids[i] = i * kThreads < left ? LoadGlobal(from + i * kThreads) : vocab;
     TD_UNROLL
-    for (const int32_t id : ids) {
-      if (id >= 0) atomicOr(&bits[id >> 5], 1U << (id & 31));
+    for (const Id id : ids) {
+      if (id < vocab) SetBit(bitmap, id);
     }
-    __syncthreads();
   }
-  if (!valid && !is_history) ReportBadList();
-  return any;
+}
+
+TD_DEVICE void MarkHistory(const View list, uint32_t* bitmap) {
+  ElementBytes(list.dtype) == 8 ? MarkHistoryOf<uint64_t>(list, bitmap)
+                                : MarkHistoryOf<uint32_t>(list, bitmap);
 }
 
 // Calls visit(position, id) for this thread's share of a list's ids that are in the vocabulary.
+// Returns false if it met another that is not padding.
 template <typename Visit>
-TD_DEVICE void ForEachOwnId(const View list, Visit visit) {
+TD_DEVICE bool ForEachOwnId(const View list, Visit visit) {
+  const int32_t vocab = Block().task.row.vocab;
+  bool valid = true;
   ForEachOwn(list.size, [&](int position) {
     const int64_t id = list[position].Integer();
-    if (id >= 0 && id < Block().task.row.vocab) visit(position, static_cast<uint32_t>(id));
+    valid &= IsValidId(id, list, vocab);
+    if (id >= 0 && id < vocab) visit(position, static_cast<uint32_t>(id));
   });
+  return valid;
+}
+
+// Returns whether the list has any id.
+TD_APART bool MarkList(const View list, int32_t bitmap) {
+  bool any = false;
+  if (!ForEachOwnId(list,
+                    [&](int, uint32_t id) { SetBit(ArrayAt<uint32_t>(bitmap), id), any = true; }))
+    ReportBadList();
+  return __syncthreads_or(any);
 }
 
 template <typename Visit>
@@ -79,21 +86,20 @@ TD_DEVICE void ForEachOwnDraftToken(const Task& task, Visit visit) {
 }
 
 TD_DEVICE uint32_t RecordOf(uint32_t id) {
-  const uint4 bits = GroupBits(EditedBits(), id / kGroup);
-  const int word = id % kGroup / 32;
-  const auto before = [&](uint32_t own, int place) {
-    return __popc(place < word ? own : place == word ? own & ((1U << id % 32) - 1) : 0);
+  const uint4 bits = reinterpret_cast<const uint4*>(EditedBits())[WordOf(id) / 4];
+  const auto before = [&](uint32_t own, uint32_t place) {
+    return __popc(place < id % 4 ? own : place == id % 4 ? own & (BitOf(id) - 1) : 0);
   };
-  return FirstEdits()[id / kGroup] + before(bits.x, 0) + before(bits.y, 1) + before(bits.z, 2) +
+  return FirstEdits()[WordOf(id) / 4] + before(bits.x, 0) + before(bits.y, 1) + before(bits.z, 2) +
          before(bits.w, 3);
 }
 
-// Returns whether this thread met a bias that raises its token.
+// Returns whether a bias raises its token.
 TD_APART bool FillRecords(Edit* records, bool counted) {
   const Task& task = Block().task;
   __syncthreads();
-  const uint32_t size = SumBeforeEachGroup(FirstEdits(), [](int group) -> uint32_t {
-    const uint4 bits = GroupBits(EditedBits(), group);
+  const uint32_t size = SumBeforeEach(FirstEdits(), BitmapVectors(), [](int vector) -> uint32_t {
+    const uint4 bits = reinterpret_cast<const uint4*>(EditedBits())[vector];
     return __popc(bits.x) + __popc(bits.y) + __popc(bits.z) + __popc(bits.w);
   });
   ForEachOwn(static_cast<int>(size), [&](int i) { records[i] = {}; });
@@ -116,7 +122,20 @@ TD_APART bool FillRecords(Edit* records, bool counted) {
     edit.bias = bias;
     raises |= bias > 0;
   });
-  return raises;
+  return __syncthreads_or(raises);
+}
+
+// Returns whether there is an allow list.
+TD_DEVICE bool MarkBlocked(const Controls& lists) {
+  const int32_t bitmap = Block().layout.blocked;
+  const bool restricts =
+      lists.allowed_token_ids.size > 0 && MarkList(lists.allowed_token_ids, bitmap);
+  if (restricts) {
+    ForEachOwn(4 * BitmapVectors(), [](int word) { BlockedBits()[word] ^= ~0U; });
+    __syncthreads();
+  }
+  if (lists.banned_token_ids.size > 0) MarkList(lists.banned_token_ids, bitmap);
+  return restricts;
 }
 
 TD_DEVICE void BuildTable() {
@@ -125,37 +144,25 @@ TD_DEVICE void BuildTable() {
   const Penalties penalties = Penalties::Of(s.task.params);
   const bool biased = lists.logit_bias_ids.size > 0;
   const bool counted =
-      penalties.ReadOutput() && (lists.output_token_ids.size > 0 || s.task.node > 0);
-  Table table{.blocks = lists.allowed_token_ids.size > 0 || lists.banned_token_ids.size > 0,
+      penalties.ReadOutput() & ((lists.output_token_ids.size > 0) | (s.task.node > 0));
+  const bool recorded = biased | (counted & (penalties.frequency != 0));
+  Table table{.blocks = lists.allowed_token_ids.size + lists.banned_token_ids.size > 0,
               .prompts = penalties.ReadPrompt() && lists.prompt_token_ids.size > 0,
               .edits = biased || counted};
-  const bool listed = table.blocks || table.prompts || table.edits;
-  const bool recorded = biased || (counted && penalties.frequency != 0);
+  const bool listed = table.blocks | table.prompts | table.edits;
   if (listed) {
-    ForEachOwnGroup([&](int group) {
-      if (table.blocks) reinterpret_cast<uint4*>(BlockedBits())[group] = {};
-      if (table.prompts) reinterpret_cast<uint4*>(PromptedBits())[group] = {};
-      if (table.edits) reinterpret_cast<uint4*>(EditedBits())[group] = {};
+    ForEachOwn(BitmapVectors(), [&](int vector) {
+      if (table.blocks) reinterpret_cast<uint4*>(BlockedBits())[vector] = {};
+      if (table.prompts) reinterpret_cast<uint4*>(PromptedBits())[vector] = {};
+      if (table.edits) reinterpret_cast<uint4*>(EditedBits())[vector] = {};
     });
     __syncthreads();
-    const auto mark = [](const View& list, int32_t bitmap, bool is_history) {
-      return list.size > 0 && Mark(list, bitmap, is_history);
-    };
-    table.restricts =
-        table.blocks && __syncthreads_or(mark(lists.allowed_token_ids, s.layout.blocked, false));
-    if (table.restricts) {
-      ForEachOwn(kGroupWords * s.groups, [](int word) { BlockedBits()[word] ^= ~0U; });
-      __syncthreads();
-    }
-    mark(lists.banned_token_ids, s.layout.blocked, false);
-    mark(lists.logit_bias_ids, s.layout.edited, false);
-    if (table.prompts) mark(lists.prompt_token_ids, s.layout.prompted, true);
-    if (counted) {
-      mark(lists.output_token_ids, s.layout.edited, true);
-      ForEachOwnDraftToken(s.task,
-                           [](uint32_t id) { atomicOr(&EditedBits()[id / 32], 1U << id % 32); });
-    }
-    table.raises = __syncthreads_or(recorded && FillRecords(s.room_for_edits.As<Edit>(), counted));
+    if (table.prompts) MarkHistory(lists.prompt_token_ids, PromptedBits());
+    if (counted) MarkHistory(lists.output_token_ids, EditedBits());
+    if (counted) ForEachOwnDraftToken(s.task, [](uint32_t id) { SetBit(EditedBits(), id); });
+    if (table.blocks) table.restricts = MarkBlocked(lists);
+    if (biased) MarkList(lists.logit_bias_ids, s.layout.edited);
+    if (recorded) table.raises = FillRecords(s.room_for_edits.As<Edit>(), counted);
   }
   if (Thread() != 0) return;
   table.invalid = s.bad_list;
@@ -167,29 +174,41 @@ TD_DEVICE void BuildTable() {
   table.penalties_raise = penalised && penalties.MayRaise();
   table.raises |= table.penalties_raise;
   s.table = table;
-  s.reading = {.masked = table.blocks || s.task.mask, .edited = listed || penalised};
+  const bool edited = listed || penalised;
+  const bool reshaped = table.restricts || table.raises;
+  // The scan's sums for a report are of neither edited values nor probabilities.
+  const bool raw = s.task.wanted.logprob_kind == LogprobKind::kRaw;
+  const bool misreported = ReportsByGroup() && (raw ? IsProbabilities() && !edited && !s.task.mask
+                                                    : edited || IsProbabilities());
+  s.reading = {.masked = !!s.task.mask,
+               .edited = edited,
+               .stale = reshaped || misreported,
+               .reshaped = reshaped};
 }
 
-// The one place where a token meets its bias and penalties.
+// The one place where a token meets its bans, bias and penalties.
 TD_DEVICE float Edited(float value, uint32_t id) {
-  const Table& table = Block().table;
+  const Table table = Block().table;
+  const uint32_t prompt =
+      id / 32 < table.prompt_mask.size ? LoadGlobal(table.prompt_mask.As<uint32_t>() + id / 32) : 0;
   const int64_t count = id < table.counts.size ? table.counts[id].Integer() : 0;
-  const uint32_t prompt = table.prompt_mask ? MaskWord(table.prompt_mask, id / 32) : 0;
-  Edit edit{};
-  if (table.edits && HasBit(EditedBits(), id))
-    edit = table.records ? table.records[RecordOf(id)] : Edit{0, 1};
-  if (prompt >> id % 32 & 1 || (table.prompts && HasBit(PromptedBits(), id)))
+  Edit edit{0, table.edits && HasBit(EditedBits(), id)};
+  if (table.records && edit.history) edit = LoadGlobal(table.records + RecordOf(id));
+  if ((prompt >> id % 32 & 1) | (table.prompts && HasBit(PromptedBits(), id)))
     edit.history |= Edit::kPrompted;
-  if (count < 0 || count > kMaxHistory) return ReportBadList(), value;
+  if (count < 0 || count > kMaxHistory) ReportBadList();
   edit.history += static_cast<uint32_t>(count);
-  return edit.history == 0 ? value : ApplyEdit(value, edit, table.penalties);
+  if (edit.history != 0) value = ApplyEdit(value, edit, table.penalties);
+  return table.blocks && HasBit(BlockedBits(), id) ? -kInfinity : value;
 }
 
-// A bit for each of 32 tokens that may have a bias or a penalty.
-TD_DEVICE uint32_t EditedWord(int word) {
+// Returns has(bitmap) for either bitmap of tokens with a bias or a penalty. With dense histories,
+// any token may have one.
+template <typename Has>
+TD_DEVICE bool MayBeEdited(Has has) {
   const Table& table = Block().table;
-  if (table.counts || table.prompt_mask) return ~0U;
-  return (table.edits ? EditedBits()[word] : 0) | (table.prompts ? PromptedBits()[word] : 0);
+  return table.counts || table.prompt_mask || (table.edits && has(EditedBits())) ||
+         (table.prompts && has(PromptedBits()));
 }
 
 }  // namespace

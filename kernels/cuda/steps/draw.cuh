@@ -32,7 +32,7 @@ TD_DEVICE uint64_t TallyGroups(const TokenSet& set, Amount amount) {
     if (Lane() == 0) tallies[group] = sum;
   });
   __syncthreads();
-  return SumBeforeEachGroup(tallies, [&](int group) { return tallies[group]; });
+  return SumBeforeEach(tallies, Block().groups, [&](int group) { return tallies[group]; });
 }
 
 // A warp takes each sample, and reads again only the group in which its target lies.
@@ -65,45 +65,51 @@ TD_APART void DrawCumulatively(const Band kept) {
 
 // The race's winner among more tokens is also the winner among fewer, if it is one of them. So
 // where nobody asks for the kept set, top-p needs no cutoff: it judges the winner, and if it drops
-// that, the race runs again among the greater values.
-TD_DEVICE void DrawByRace(Band band) {
+// that, the race runs again among the greater values. Those from `surely_kept` up need no judging.
+// `winner` is that of the first race, if it has been run and was decided.
+TD_APART void RaceOn(Band band, float surely_kept, Token winner) {
   const Shared& s = Block();
-  const float max = band.high;
-  float surely_kept = s.races_first ? max : -kInfinity;
-  if (IsEdited() && s.races_first && max < kInfinity) {
-    const Band cutoff = BracketCutoff(max);
-    band.low = fmaxf(band.low, cutoff.low);
-    surely_kept = cutoff.high;
-  }
-  RandomWords words = s.first_words;
-  bool timed = ExpectsOpenRace(s.task);
 #pragma unroll 1
-  for (int sample = 0, races = 1;; ++races) {
-    const Token winner = RunRace(words, band, timed);
-    const Verdict verdict = winner.value >= surely_kept         ? Verdict::kKept
-                            : IsEdited() || races >= kMostRaces ? Verdict::kUnsure
-                                                                : JudgeByTopP(winner.value, max);
+  for (int sample = 0, races = 1;; ++races, winner.id = -1) {
+    if (winner.id < 0) {
+      if (!s.timed && !IsListed(band.low)) RestartRace(sample, true);
+      winner = RaceRoughly(band);
+    }
+    if (winner.id < 0) winner = RaceExactly(band);
+    const Verdict verdict = winner.value >= surely_kept ? Verdict::kKept
+                            : IsEdited() || races >= kMostRaces
+                                ? Verdict::kUnsure
+                                : JudgeByTopP(winner.value, band.high);
     if (verdict == Verdict::kKept) {
       if (Thread() == 0) WriteToken(sample, winner.id);
       if (++sample == s.task.results.tokens.size) return;
-      words = WordsFor(sample);
-      timed = false;
+      RestartRace(sample, !IsListed(band.low));
     } else if (verdict == Verdict::kDropped) {
       band.low = NextAbove(winner.value);
     } else {
-      const Weigher weigher{max, s.plan.filter_scale, false};
-      band.low = fmaxf(band.low, CutWideBand({kLowest, max}, weigher, s.plan.top_p_fraction));
+      const Weigher weigher{band.high, s.plan.filter_scale, false};
+      band.low = fmaxf(band.low, CutWideBand({kLowest, band.high}, weigher, s.plan.top_p_fraction));
       surely_kept = -kInfinity;
     }
   }
 }
 
-TD_DEVICE void DrawTokens(const TokenSet& kept) {
+// Mostly one race is all that it takes.
+TD_DEVICE void DrawByRace(const Band& band, float surely_kept) {
+  const Shared& s = Block();
+  const Token winner = s.timed || IsListed(band.low) ? RaceRoughly(band) : Token{0, -1};
+  if (winner.id < 0 || winner.value < surely_kept || s.task.results.tokens.size > 1)
+    return RaceOn(band, surely_kept, winner);
+  if (Thread() == 0) WriteToken(0, winner.id);
+}
+
+TD_DEVICE void DrawTokens(const Filtered& filtered) {
+  const TokenSet& kept = filtered.set;
   if (kept.IsGreedy()) {
     ForEachOwn(Block().task.results.tokens.size,
                [&](int sample) { WriteToken(sample, kept.last_id); });
   } else if (Block().plan.race) {
-    DrawByRace(kept.band);
+    DrawByRace(kept.band, filtered.surely_kept);
   } else {
     DrawCumulatively(kept.band);
   }

@@ -8,31 +8,28 @@
 namespace tokendraw::cuda {
 namespace {
 
-// Edits may have lowered the index's maximum. The list that shows it also serves top-k.
-TD_APART float MaxAfterEdits(float bound) {
-  float low = BoundFor({kLowest, bound}, 2 * int64_t{min(Block().plan.top_k, kThreads)} + 8);
-#pragma unroll 1
-  for (bool first = true;; first = false) {
-    float max = -kInfinity;
-    ForEachToken<1>(
-        ListFrom(low), [&](int) { return low; },
-        [&](float value, int) { max = fmaxf(max, value); });
-    max = BlockMax(max);
-    if (max >= low || !first) return max;
-    low = fmaxf(max, kLowest);
-  }
+// For a row whose head is too long to sort.
+TD_APART float MaxAfterEdits(float top) {
+  const Crossing first = SelectKth({kLowest, top}, 1);
+  return first.reached() ? first.keys.low : -kInfinity;
 }
 
-TD_DEVICE float FindMax() {
-  const float max = IndexMax();
-  return IsEdited() && fabsf(max) < kInfinity ? MaxAfterEdits(max) : max;
+TD_DEVICE Peak FindMax() {
+  const Plan& plan = Block().plan;
+  const bool sorts_top_k = plan.top_k > 0 && plan.top_k <= kHeadSize;
+  const Peak peak = FindPeak(sorts_top_k ? plan.top_k : plan.greedy || IsEdited());
+  if (__builtin_expect(!IsEdited() || peak.head > 0 || !(fabsf(peak.max) < kInfinity), true))
+    return peak;
+  return {MaxAfterEdits(peak.max)};
 }
 
+struct Count {
+  TD_DEVICE void operator()(Sums& sums, float /*value*/) const { ++sums.count; }
+};
+
+// Adds up the members that the summand uses.
 template <typename Summand>
-TD_APART Sums SumOver(const Band band, const Summand add) {
-  Sums sums;
-  ListFrom(band.low);
-  ForEachIn(band, [&](float value, int) { add(sums, value); });
+TD_DEVICE Sums OverBlock(Sums sums) {
   constexpr bool kWeighs = std::is_same_v<Summand, Weights> || std::is_same_v<Summand, Surprises>;
   constexpr bool kDeviates = std::is_same_v<Summand, Deviations>;
   if (kWeighs || kDeviates) sums.first = BlockSum(sums.first);
@@ -40,17 +37,33 @@ TD_APART Sums SumOver(const Band band, const Summand add) {
   if (kDeviates) sums.third = BlockSum(sums.third);
   if (kWeighs) return sums;
   sums.count = BlockSum(sums.count);
+  if (std::is_same_v<Summand, Count>) return sums;
   sums.least = -BlockMax(-sums.least);
   sums.greatest = BlockMax(sums.greatest);
   return sums;
 }
 
+template <typename Summand>
+TD_APART Sums SumOver(const Band band, const Summand add) {
+  Sums sums;
+  ListFrom(band.low);
+  ForEachIn(band, [&](float value, int) { add(sums, value); });
+  return OverBlock<Summand>(sums);
+}
+
+// The same without a call, if the band is listed.
+template <typename Summand>
+TD_DEVICE Sums SumIn(const Band& band, const Summand& add) {
+  if (__builtin_expect(!IsListed(band.low), false)) return SumOver(band, add);
+  Sums sums;
+  ForEachListed(Block().list.size, [&](float value, int) {
+    if (band.Holds(value)) add(sums, value);
+  });
+  return OverBlock<Summand>(sums);
+}
+
 // For a band that is too wide for the list, or not in it yet.
 TD_APART float CutWideBand(const Band band, const Weigher weigher, uint64_t fraction) {
-  if (band.low == kLowest && RoughScale(Block().task) != 0) {
-    const Band cutoff = BracketCutoff(band.high);
-    if (cutoff.low == cutoff.high) return cutoff.low;
-  }
   const uint64_t total = SumOver(band, Weights{weigher}).first;
   const float guess = GuessCutoff(weigher, static_cast<float>(total) * 0x1p-40F);
   for (const float low : {fmaxf(band.low, guess), band.low}) {
@@ -103,19 +116,53 @@ struct Survivors {
   }
 };
 
-TD_DEVICE TokenSet FindKeptSet(float max) {
-  const Shared& s = Block();
-  if (s.plan.greedy) {
-    int32_t first = s.task.row.vocab - 1;
-    ListFrom(max);
-    ForEachIn<1>({max, max}, [&](float, int id) { first = min(first, id); });
-    return {{max, max}, -BlockMax(-first)};
-  }
-  if (max == kInfinity) return {{max, max}};
+TD_APART TokenSet FirstOf(float value) {
+  int32_t first = Block().task.row.vocab - 1;
+  ForEachIn<1>({value, value}, [&](float, int id) { first = min(first, id); });
+  return {{value, value}, -BlockMax(-first)};
+}
+
+TD_APART Band RunChain(float max) {
   Survivors survivors;
-  Plan plan = s.plan;
-  plan.probabilities = IsProbabilities();
-  return {Chain(survivors, s.task.params, plan, max).Run(s.filters)};
+  Plan plan = Block().plan;
+  plan.top_p &= !Block().races_first;
+  return Chain(survivors, Block().task.params, plan, max).Run();
+}
+
+// The kept set, unless top-p has yet to judge the values below `surely_kept`.
+struct Filtered {
+  TokenSet set;
+  float surely_kept = -kInfinity;
+};
+
+// The common filters mostly need only the head and the index. The chain serves every other case.
+TD_DEVICE Filtered RunFilters(const Peak& peak) {
+  const Shared& s = Block();
+  const Plan& plan = s.plan;
+  const float max = peak.max;
+  if (plan.greedy) return {peak.head > 0 ? TokenSet{{max, max}, s.head[0].id} : FirstOf(max)};
+  if (max == kInfinity) return {{{max, max}}};
+  const bool in_head = peak.head > 0 && plan.top_k <= kHeadSize;
+  if (__builtin_expect(plan.chained || (plan.top_k > 0 && !in_head), false))
+    return {{RunChain(max)}, s.races_first ? max : -kInfinity};
+
+  const float by_top_k =
+      plan.top_k > 0 ? fmaxf(s.head[min(plan.top_k, peak.head) - 1].value, kLowest) : kLowest;
+  const float low = fmaxf(by_top_k, plan.MinPCutoff(max));
+  if (!plan.top_p) return {{{low, max}}};
+  if (plan.top_k > 0 && plan.order != FilterOrder::kJoint) {
+    const float from = plan.order == FilterOrder::kMinPFirst ? low : by_top_k;
+    return {{{fmaxf(low, CutHead(peak.head, from, {max, plan.filter_scale, IsProbabilities()},
+                                 plan.top_p_fraction)),
+              max}}};
+  }
+  if (s.races_first && !IsEdited()) return {{{low, max}}, max};
+  if (s.rough_scale != 0) {
+    const Band cutoff = BracketCutoff(max);
+    if (s.races_first || cutoff.low == cutoff.high)
+      return {{{fmaxf(low, cutoff.low), max}}, cutoff.high};
+  }
+  return {{RunChain(max)}};
 }
 
 }  // namespace

@@ -4,7 +4,6 @@
 
 #include "kernels/contract/adjust.h"
 #include "kernels/contract/chain.h"
-#include "kernels/contract/scores.h"
 #include "kernels/cuda/team/block.cuh"
 #include "kernels/cuda/work.h"
 
@@ -14,6 +13,13 @@ namespace {
 // Which build of sample.cu this is; see work.h.
 inline constexpr bool kLean = TD_BUILD == 0;
 inline constexpr bool kInScratch = TD_BUILD == 2;
+
+// For a step that a report runs again. Compiled once, it is in the instruction cache by then.
+#if TD_BUILD == 0
+#define TD_OFTEN TD_DEVICE
+#else
+#define TD_OFTEN TD_APART
+#endif
 
 // What the controls come to. The bitmaps themselves are among the arrays below.
 struct Table {
@@ -29,11 +35,23 @@ struct Table {
 };
 
 // How the row is read: with its controls at first, and as it was sent for a raw report.
-struct Reading {
+struct alignas(16) Reading {
   int32_t maxima;  // the offset of the groups' maxima
   bool raw;
   bool masked;
-  bool edited;  // so the maxima are only bounds
+  bool edited;    // so the maxima are only bounds
+  bool stale;     // the index needs Repair
+  bool reshaped;  // the table restricts or raises
+};
+
+struct alignas(8) Token {
+  float value;
+  int32_t id;
+};
+
+struct alignas(8) QueuedGroup {
+  int32_t group;
+  float limit;  // the least value to list
 };
 
 // Some of the row's tokens, with their values after the controls.
@@ -42,11 +60,10 @@ struct List {
   int32_t size;
   int32_t queued;  // these two count while it is made
   int32_t found;
-  int32_t ids[kListSize];
-  float values[kListSize];
+  Token tokens[kListSize];
 };
 
-// A histogram with a bucket for each thread. It is empty between uses.
+// A histogram with a bucket for each thread.
 struct Buckets {
   uint32_t low[kThreads];  // the two halves of a bucket's count or weight
   uint32_t high[kThreads];
@@ -54,34 +71,45 @@ struct Buckets {
   Key most[kThreads];
 };
 
-struct Token {
-  float value;
-  int32_t id;
+// A band of values, whose ties at the lower end count only up to an id.
+struct TokenSet {
+  Band band;
+  int32_t last_id = INT32_MAX;
+
+  TD_DEVICE bool IsGreedy() const { return last_id != INT32_MAX; }
+  TD_DEVICE bool Holds(float value, int id) const {
+    return band.Holds(value) && (value > band.low || id <= last_id);
+  }
 };
 
 struct Shared {
-  Batch batch;
   Layout layout;
   std::byte* scratch;
   int32_t groups;
+  float rough_scale;  // as RoughScale and ReportScale say
+  float report_scale;
   bool valid_row, valid_slot;
   Task task;
   View room_for_edits;
 
   Plan plan;
-  FilterList filters;
-  bool races_first;  // top-p is not among the filters, and judges the race's winner instead
-  RandomWords first_words;
+  bool races_first;   // top-p is not among the filters, and judges the race's winner instead
+  RandomWords words;  // of the race that is being run
+  bool timed;         // whether its leaders have their times
   uint32_t bad_list;
 
   Table table;
   Reading reading;
   List list;
   Buckets buckets;
+  TokenSet kept;
+  float max;
   int32_t first_token;
-  LogprobScorer scorer;
+  float first_value;  // as a report sees it
   int32_t top_size;
-  Token top[kTopSize];
+  alignas(16) int64_t orders[kHeadSize];  // of the list's first tokens
+  Token head[kHeadSize];
+  float head_scores[kHeadSize];
 };
 
 TD_DEVICE Shared& Block() {
@@ -108,13 +136,12 @@ TD_ARRAY(float, ReportWeights, Block().layout.report_weight)
 TD_ARRAY(float, ReportHalvings, Block().layout.report_halvings)
 // The maxima of the row as it is being read.
 TD_ARRAY(float, Maxima, kLean ? 0 : Block().reading.maxima)
-// The groups that Collect is to read, and the least value that it lists in each.
-TD_ARRAY(uint16_t, QueuedGroups, Block().layout.queue_group)
-TD_ARRAY(float, QueuedLimits, Block().layout.queue_limit)
+// The groups that Collect is to read.
+TD_ARRAY(QueuedGroup, Queue, Block().layout.queue)
 // When each group's leader arrives in the race, and which member it is.
 TD_ARRAY(float, LogFirsts, Block().layout.log_first)
 TD_ARRAY(uint8_t, Leaders, Block().layout.leader)
-// A bit for each token, and the number of edited tokens before each group.
+// A bit for each token, and the number of edited tokens before each four words.
 TD_ARRAY(uint32_t, BlockedBits, Block().layout.blocked)
 TD_ARRAY(uint32_t, PromptedBits, Block().layout.prompted)
 TD_ARRAY(uint32_t, EditedBits, Block().layout.edited)
@@ -128,6 +155,11 @@ TD_ARRAY(uint64_t, Tallies, Block().layout.tally)
 TD_DEVICE bool IsProbabilities() { return !kLean && Block().task.row.probabilities; }
 TD_DEVICE bool IsEdited() { return !kLean && Block().reading.edited; }
 
+TD_DEVICE bool ReportsByGroup() {
+  const LogprobKind kind = Block().task.wanted.logprob_kind;
+  return !kLean && kind != LogprobKind::kNone && kind != LogprobKind::kDrawn;
+}
+
 // Threads take turns, so a thread gets the same items at every call.
 template <typename Visit>
 TD_DEVICE void ForEachOwn(int count, Visit visit) {
@@ -135,23 +167,30 @@ TD_DEVICE void ForEachOwn(int count, Visit visit) {
   for (int i = Thread(); i < count; i += kThreads) visit(i);
 }
 
+// Two at a time, so that their loads overlap.
 template <typename Visit>
 TD_DEVICE void ForEachOwnGroup(Visit visit) {
-  ForEachOwn(Block().groups, visit);
+  const int groups = Block().groups;
+  int group = Thread();
+#pragma unroll 1
+  for (; group + kThreads < groups; group += 2 * kThreads) visit(group), visit(group + kThreads);
+  if (group < groups) visit(group);
 }
 
-// Sets each group's entry to the sum of amount(group) over the groups before it, and returns the
-// total. A barrier must come first.
+// Sets each entry to the sum of amount(i) over those before it, and returns the total. A barrier
+// must come first.
 template <typename T, typename Amount>
-TD_DEVICE T SumBeforeEachGroup(T* entries, Amount amount) {
-  const int each = CeilDiv(Block().groups, kThreads);
-  const int end = min(Block().groups, (Thread() + 1) * each);
+TD_DEVICE T SumBeforeEach(T* entries, int count, Amount amount) {
+  const int each = CeilDiv(count, kThreads);
+  const int end = min(count, (Thread() + 1) * each);
   T own = 0;
-  for (int group = Thread() * each; group < end; ++group) own += amount(group);
+#pragma unroll 1
+  for (int i = Thread() * each; i < end; ++i) own += amount(i);
   auto [before, total] = BlockPrefix(own);
-  for (int group = Thread() * each; group < end; ++group) {
-    const T next = before + amount(group);
-    entries[group] = before;
+#pragma unroll 1
+  for (int i = Thread() * each; i < end; ++i) {
+    const T next = before + amount(i);
+    entries[i] = before;
     before = next;
   }
   __syncthreads();

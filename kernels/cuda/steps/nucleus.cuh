@@ -17,11 +17,18 @@ TD_DEVICE float RoughWeightOfGroup(int group, float max, float scale) {
   return RoughWeights()[group] * RoughWeight(GroupMaxima()[group], max, scale);
 }
 
-// Lists the tokens from `low` up, and returns the rough weight of the others before their edits.
-TD_DEVICE float RoughWeightBelow(float low, float max, float scale) {
-  float own = Collect([&](int) { return low; }, low, {max, scale});
+// Returns the rough weight of the tokens below `low`, before their edits. It also lists the others,
+// as far as there is `room`.
+TD_APART float RoughWeightBelow(float low, float max, int room) {
+  const float scale = Block().rough_scale;
+  float own = 0;
   ForEachOwnGroup([&](int group) {
-    if (GroupMaxima()[group] < low) own += RoughWeightOfGroup(group, max, scale);
+    own += GroupMaxima()[group] < low ? RoughWeightOfGroup(group, max, scale) : 0;
+  });
+  QueueGroups([&](int) { return low; });
+  ListQueuedAnd(room > 0 ? low : NAN, room, [&](auto& values, uint32_t left) {
+    values.Keep(left);
+    own += RoughSum(values, max, scale);
   });
   return BlockSum(own);
 }
@@ -40,18 +47,18 @@ TD_DEVICE float GuessCutoff(const Weigher& weigher, float total) {
 
 // Returns a band that holds the cutoff. The listed tokens are weighed exactly and the others
 // roughly, and edits may have taken any part of the others' weight away.
-TD_APART Band BracketCutoff(float max) {
+TD_DEVICE Band BracketCutoff(float max) {
   const Weigher weigher{max, Block().plan.filter_scale, false};
-  const float scale = RoughScale(Block().task);
+  const float scale = Block().rough_scale;
   const float top = IsEdited() ? BlockMax(MaxOfOwnGroups()) : max;
   float total = 0;
   ForEachOwnGroup([&](int group) { total += RoughWeightOfGroup(group, top, scale); });
   const float low = GuessCutoff(weigher, BlockSum(total));
-  const float below = RoughWeightBelow(low, max, scale) * 0x1p40F;
+  const float below = RoughWeightBelow(low, max, kListSize) * 0x1p40F;
   if (!IsListed(low)) return {kLowest, max};
 
   uint64_t listed = 0;
-  ForEachOwn(Block().list.size, [&](int i) { listed += weigher(Block().list.values[i]); });
+  ForEachListed(Block().list.size, [&](float value, int) { listed += weigher(value); });
   listed = BlockSum(listed);
   const float error = below * kRoughError + static_cast<float>(Block().task.row.vocab);
   const auto limit_with = [&](float rest) {
@@ -68,24 +75,23 @@ enum class Verdict { kKept, kDropped, kUnsure };
 
 // Whether top-p keeps a value of a row without edits: it does if the weight from that value down
 // is more than it drops. The index alone bounds that weight, and usually closely enough.
-TD_APART Verdict JudgeByTopP(float value, float max) {
-  const float scale = RoughScale(Block().task);
-  float2 own = {};  // all of the weight, and that of the groups with nothing above the value
-  float above = 0;  // the maxima of the other groups
-  ForEachOwnGroup([&](int group) {
-    const float weight = RoughWeight(GroupMaxima()[group], max, scale);
-    const bool reaches = GroupMaxima()[group] > value;
-    own.x += RoughWeights()[group] * weight;
-    own.y += reaches ? 0 : RoughWeights()[group] * weight;
-    above += reaches ? weight : 0;
+TD_DEVICE Verdict JudgeByTopP(float value, float max) {
+  const float scale = Block().rough_scale;
+  float3 own = {};  // all the weight, the groups with nothing above the value, the others' maxima
+  ForEachOwnGroup([&, maxima = GroupMaxima(), roughs = RoughWeights()](int group) {
+    const float weight = RoughWeight(maxima[group], max, scale);
+    const bool reaches = maxima[group] > value;
+    own.x += roughs[group] * weight;
+    own.y += reaches ? 0 : roughs[group] * weight;
+    own.z += reaches ? weight : 0;
   });
-  const auto [total, surely_below] = BlockSum(own);
+  const auto [total, surely_below, surely_above] = BlockSum(own);
   const float dropped = total * DroppedShare();
   const float error =
       3 * kRoughError * dropped + static_cast<float>(Block().task.row.vocab) * 0x1p-39F;
   if (surely_below > dropped + error) return Verdict::kKept;
-  if (total * (1 + 2 * kRoughError) - BlockSum(above) < dropped - error) return Verdict::kDropped;
-  const float below = RoughWeightBelow(NextAbove(value), max, scale);
+  if (total * (1 + 2 * kRoughError) - surely_above < dropped - error) return Verdict::kDropped;
+  const float below = RoughWeightBelow(NextAbove(value), max, 0);
   return below > dropped + error   ? Verdict::kKept
          : below < dropped - error ? Verdict::kDropped
                                    : Verdict::kUnsure;

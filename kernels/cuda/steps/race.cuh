@@ -13,108 +13,126 @@ namespace {
 inline constexpr float kLatestLogTime = 3.62F;
 
 TD_DEVICE RandomWords WordsFor(int sample) {
-  return WordsOf(Block().task.params, Block().batch.wanted.first_sample + sample);
+  return WordsOf(Block().task.params, Block().task.wanted.first_sample + sample);
 }
 
 TD_DEVICE Race RaceOf(const RandomWords& words) {
   return {words, Block().task.params.temperature, IsProbabilities()};
 }
 
-// Whether the race is likely to need the leaders' times: top-k would have listed the kept set.
-TD_DEVICE bool ExpectsOpenRace(const Task& task) {
-  return Races(task.params) && task.params.temperature > 0 && task.params.top_k <= 0;
+// Whether the race will need the leaders' times: top-k would have listed the kept set.
+TD_DEVICE bool ExpectsOpenRace(const Params& params) {
+  return Races(params) & (params.temperature > 0) & (params.top_k <= 0);
 }
 
-// This needs no logits, so for the first sample it is done while the row is on its way.
-TD_DEVICE void TimeLeaders(const Race& race) {
-  ForEachOwnGroup([&](int group) {
-    const Race::Group estimate = race.Estimate(group);
-    LogFirsts()[group] = estimate.log_first;
-    Leaders()[group] = estimate.leader % kGroup;
-  });
+// Chooses a sample's random words and, if asked to, times its leaders. That needs no logits, so for
+// the first sample it is done while the row is on its way. A barrier must follow.
+TD_DEVICE void StartRace(int sample, bool timed) {
+  if (!timed && Warp() != 0) return;
+  const RandomWords words = WordsFor(sample);
+  if (Thread() == 0) Block().words = words, Block().timed = timed;
+  const Race race = RaceOf(words);
+  ForEachOwn(timed ? Block().groups : 0,
+             [&, log_firsts = LogFirsts(), leaders = Leaders()](int group) {
+               const Race::Group estimate = race.Estimate(group);
+               log_firsts[group] = estimate.log_first;
+               leaders[group] = estimate.leader % kGroup;
+             });
 }
 
-// The tokens that could beat a pace.
+TD_APART void RestartRace(int sample, bool timed) {
+  __syncthreads();
+  StartRace(sample, timed);
+  __syncthreads();
+}
+
+// The tokens that could beat a pace. In a flat row the greatest token sets a poor pace, and the
+// best of the leaders a good one.
 struct Contenders {
   const Race& race;
   Band band;
   Pace pace;
+  const float* log_firsts = LogFirsts();
 
-  // NaN, which nothing reaches, stays so.
+  // The least value that could win. NaN, which nothing reaches, stays so.
   TD_DEVICE float operator()(int group) const {
-    const float limit = race.Limit(pace, LogFirsts()[group]);
-    return limit < band.low ? band.low : limit;
+    return MaxOrNan(race.Limit(pace, log_firsts[group]), band.low);
   }
 
-  // In a flat row the greatest token sets a poor pace, and the best leader a good one.
-  TD_DEVICE void FollowBestLeader() {
+  TD_DEVICE void FollowBestLeader(int queued) {
     Pace best = pace;
-    ForEachOwnGroup([&](int group) {
+    ForEachOwn(queued, [&](int i) {
+      const int group = Queue()[i].group;
       const int id = group * kGroup + Leaders()[group];
-      if (!(Maxima()[group] >= (*this)(group)) || id >= Block().task.row.vocab) return;
-      const float value = ValueAt(id);
-      if (band.Holds(value)) best = race.Better(best, {value, LogFirsts()[group]});
+      const float value = id < Block().task.row.vocab ? ValueAt(id) : -kInfinity;
+      if (band.Holds(value)) best = race.Better(best, {value, log_firsts[group]});
     });
-    pace = Broadcast(IsBestThread(Ordered(race.RoughScore(best)), Ordered(-best.log_time)), best);
+    const int32_t score = Ordered(race.RoughScore(best));
+    const int32_t early = BlockMax(score) == score ? Ordered(-best.log_time) : INT32_MIN;
+    if (Thread() == 0) Block().list.queued = 0;
+    pace = BlockLead(Lead<Pace>{early, INT32_MIN, best}).holder;
   }
 
-  // Returns false if there are too many.
-  TD_DEVICE bool List() {
-    bool contends = false;
-    ForEachOwnGroup([&](int group) { contends |= Maxima()[group] >= (*this)(group); });
-    if (__syncthreads_count(contends) > kFewContenders) FollowBestLeader();
-    Collect(*this, NAN);
-    return Block().list.size <= kListSize;
+  // Returns their number.
+  TD_DEVICE int List() {
+#pragma unroll 1
+    for (bool first = true;; first = false) {
+      QueueGroups(*this);
+      if (!first || Block().list.queued <= kFewContenders) return ListQueued(NAN);
+      FollowBestLeader(Block().list.queued);
+    }
   }
 };
 
-TD_APART Token RaceExactly(const RandomWords words, const Band band) {
-  const Race race = RaceOf(words);
+// By the definition, in float64.
+TD_APART Token RaceExactly(const Band band) {
+  const Race race = RaceOf(Block().words);
   Contenders contenders{race, band, {band.high, kLatestLogTime}};
   Runner best;
-  ForEachToken<1>(IsListed(band.low) || contenders.List(), contenders, [&](float value, int id) {
-    if (!band.Holds(value)) return;
-    if (const Runner runner = race.Run(id, value); runner.Beats(best)) best = runner;
-  });
-  // Each double sorts as two integers. Adding 0 makes both zeros alike.
-  const auto halves = [](double number) {
+  ForEachToken<1>(IsListed(band.low) || contenders.List() <= kListSize, contenders,
+                  [&](float value, int id) {
+                    if (!band.Holds(value)) return;
+                    if (const Runner runner = race.Run(id, value); runner.Beats(best))
+                      best = runner;
+                  });
+  // The block narrows its threads down by 32 bits at a time. Adding 0 makes both zeros alike.
+  bool leads = true;
+  for (const double number : {best.score, -best.time}) {
     const auto bits = std::bit_cast<int64_t>(number + 0);
     const int64_t ordered = bits ^ (bits >> 63 & INT64_MAX);
-    return int2{static_cast<int32_t>(ordered >> 32), static_cast<int32_t>(ordered) ^ INT32_MIN};
-  };
-  const int2 score = halves(best.score);
-  const int2 early = halves(-best.time);
+    for (const int32_t key :
+         {static_cast<int32_t>(ordered >> 32), static_cast<int32_t>(ordered) ^ INT32_MIN})
+      leads &= BlockMax(leads ? key : INT32_MIN) == key;
+  }
   // Only a row that is rewritten meanwhile has no winner.
-  return Broadcast(IsBestThread(score.x, score.y, early.x, early.y, -best.id),
-                   Token{best.value, max(best.id, 0)});
+  return BlockLead(
+             Lead<Token>{leads ? -best.id : INT32_MIN, INT32_MIN, {best.value, max(best.id, 0)}})
+      .holder;
 }
 
-// `timed` says whether TimeLeaders has run for this race.
-TD_DEVICE Token RunRace(const RandomWords& words, const Band& band, bool& timed) {
-  const Race race = RaceOf(words);
-  Contenders contenders{race, band, {band.high, kHopedLogTime}};
+// Returns the id -1 if rough scores cannot decide. Unless the band is listed, the leaders have
+// their times.
+TD_DEVICE Token RaceRoughly(const Band band) {
   float first = kLowest;  // this thread's two best scores
   float second = kLowest;
-  bool listed = IsListed(band.low);
-  if (!listed) {
-    if (!timed) TimeLeaders(race);
-    timed = true;
-    second = fmaxf(second, race.RoughScore(contenders.pace));  // the winner must beat the hope
-    listed = contenders.List();
+  int size = Block().list.size;
+  if (!IsListed(band.low)) {
+    const Race race = RaceOf({});
+    Contenders contenders{race, band, {band.high, kHopedLogTime}};
+    first = fmaxf(first, race.RoughScore(contenders.pace));  // the winner must beat the hope
+    size = contenders.List();
   }
-  Token own{};
-  ForEachToken<1>(listed, contenders, [&](float value, int id) {
+  const Race race = RaceOf(Block().words);
+  Token own{0, -1};
+  ForEachListed(size <= kListSize ? size : 0, [&](float value, int id) {
     if (!band.Holds(value)) return;
     const float score = race.RoughScore(race.Estimate(id, value));
     second = fmaxf(second, fminf(first, score));
     if (score > first) first = score, own = {value, id};
   });
-  const float best = BlockMax(first);
-  const bool leads = !race.Decides(best, first);
-  const bool unsure = __syncthreads_count(leads) != 1;
-  if (!race.Decides(best, second)) own.id = -1;
-  const Token winner = unsure ? Token{0, -1} : Broadcast(leads, own);
-  return __builtin_expect(winner.id >= 0, true) ? winner : RaceExactly(words, band);
+  const Lead lead = BlockLead(Lead<Token>{Ordered(first), Ordered(second), own});
+  const bool decided = race.Decides(FromOrdered(lead.first), FromOrdered(lead.second));
+  return {lead.holder.value, decided ? lead.holder.id : -1};
 }
 
 }  // namespace

@@ -12,13 +12,7 @@ namespace {
 TD_DEVICE bool ReportsOnThisReading() {
   const Shared& s = Block();
   const bool adjusted = s.reading.masked || s.reading.edited;
-  return ReportsByGroup() && !(adjusted && s.batch.wanted.logprob_kind == LogprobKind::kRaw);
-}
-
-TD_DEVICE bool NeedsRepair() {
-  const Table& table = Block().table;
-  return !kLean && ((IsEdited() && (table.restricts || table.raises)) ||
-                    ((IsEdited() || IsProbabilities()) && ReportsOnThisReading()));
+  return ReportsByGroup() && !(adjusted && s.task.wanted.logprob_kind == LogprobKind::kRaw);
 }
 
 // A group is marked by a maximum of NaN. One that has it already may hold a NaN that is banned.
@@ -32,34 +26,37 @@ TD_DEVICE void MarkStaleGroups(bool reports) {
     });
     __syncthreads();
   }
-  ForEachOwnGroup([&](int group) {
+  const Table& table = s.table;
+  ForEachOwn(s.groups, [&](int group) {
+    const auto touches = [&](const uint32_t* bitmap) { return Touches(bitmap, group, false); };
     bool stale = !(maxima[group] < kInfinity) || (reports && IsProbabilities());
-    uint32_t open = ~0U;
-    if (IsEdited()) {
-      uint32_t touched = 0;
-      open = 0;
-      for (int word = kGroupWords * group; word < kGroupWords * (group + 1); ++word) {
-        const uint32_t blocked = s.table.blocks ? BlockedBits()[word] : 0;
-        touched |= blocked | EditedWord(word);
-        open |= ~blocked;
-      }
-      stale |= touched != 0 && (reports || s.table.restricts || s.table.penalties_raise);
-    }
-    if (stale || open == 0) maxima[group] = open == 0 ? -kInfinity : NAN;
-    if (open == 0 && s.layout.rough) RoughWeights()[group] = 0;
-    if (open == 0 && reports) ReportMaxima()[group] = -kInfinity;
+    if (IsEdited() && (reports || table.restricts || table.penalties_raise))
+      stale |= MayBeEdited(touches) || (table.blocks && touches(BlockedBits()));
+    if (stale) maxima[group] = NAN;
+    if (!IsEdited() || !table.restricts || Touches(BlockedBits(), group, true)) return;
+    // Nothing in it is allowed, so it need not be read.
+    maxima[group] = -kInfinity;
+    if (s.layout.rough) RoughWeights()[group] = 0;
+    if (reports) ReportMaxima()[group] = -kInfinity;
   });
   __syncthreads();
+}
+
+TD_DEVICE float MaxOfOwnGroups() {
+  float max = -kInfinity;
+  ForEachOwnGroup([&, maxima = Maxima()](int group) { max = MaxOrNan(max, maxima[group]); });
+  return max;
 }
 
 // Returns the index's maximum, which is NaN only if the row holds one.
 TD_APART float Repair() {
   const Shared& s = Block();
   const bool reports = ReportsOnThisReading();
-  const float rough_scale = !kLean && s.reading.raw ? 0 : RoughScale(s.task);
-  const float report_scale = reports ? ReportScale() : 0;
+  const float rough_scale = !kLean && s.reading.raw ? 0 : s.rough_scale;
+  const float report_scale = s.report_scale;
   float* maxima = Maxima();
   MarkStaleGroups(reports);
+  if (!kLean && Thread() == 0) Block().reading.stale = false;
   const auto stale = [&](int group) { return maxima[group] != maxima[group]; };
   ForEachGroup(stale, [&](int group, const GroupValues& values) {
     const float max = GroupMax(values);
@@ -69,28 +66,16 @@ TD_APART float Repair() {
       if (Lane() == 0) RoughWeights()[group] = rough;
     }
     if (!reports) return;
-    const GroupSums sums = SumGroup(values, {max, report_scale, IsProbabilities()});
+    const GroupSums sums =
+        SumGroup(values, {max, report_scale, IsProbabilities()}, s.task.wanted.entropy);
     if (Lane() != 0) return;
     ReportMaxima()[group] = sums.max;
     ReportWeights()[group] = sums.weight;
     if (s.layout.report_halvings) ReportHalvings()[group] = sums.halvings;
   });
   __syncthreads();
-  float max = -kInfinity;
-  ForEachOwnGroup([&](int group) { max = MaxOrNan(max, maxima[group]); });
+  const float max = MaxOfOwnGroups();
   return __syncthreads_or(max != max) ? NAN : BlockMax(max);
-}
-
-TD_DEVICE float MaxOfOwnGroups() {
-  float max = -kInfinity;
-  ForEachOwnGroup([&](int group) { max = MaxOrNan(max, Maxima()[group]); });
-  return max;
-}
-
-// The first thing to ask of an index.
-TD_DEVICE float IndexMax() {
-  const float max = BlockMax(fminf(MaxOfOwnGroups(), kInfinity));  // NaN becomes +inf
-  return __builtin_expect(max < kInfinity && !NeedsRepair(), true) ? max : Repair();
 }
 
 }  // namespace

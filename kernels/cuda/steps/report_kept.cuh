@@ -19,7 +19,7 @@ TD_DEVICE void ClearDenseResults() {
 template <typename Summand>
 TD_DEVICE Sums SumKept(const TokenSet& kept, const Summand& summand) {
   if (kept.IsGreedy()) return {.first = kTopWeight, .count = 1, .least = kept.band.low};
-  return SumOver(kept.band, summand);
+  return SumIn(kept.band, summand);
 }
 
 // By ascending id, so a token's place is the number before it in its group and before its group.
@@ -41,9 +41,10 @@ TD_DEVICE void ListKept(const TokenSet& listed, const Weigher& weigher, uint64_t
   });
 }
 
-TD_APART void ReportKeptSet(const TokenSet kept) {
+TD_APART void ReportKeptSet() {
+  const TokenSet kept = Block().kept;
   const Results& results = Block().task.results;
-  const Wanted& wanted = Block().batch.wanted;
+  const Wanted& wanted = Block().task.wanted;
   const Weigher weigher = DrawWeigher(kept.band);
   const uint64_t total =
       wanted.probs || wanted.max_kept > 0 ? SumKept(kept, Weights{weigher}).first : 0;

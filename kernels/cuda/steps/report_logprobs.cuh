@@ -9,120 +9,193 @@
 namespace tokendraw::cuda {
 namespace {
 
-// From here on the row is read as it was sent. Returns its maximum.
-TD_DEVICE float ReadRaw() {
+// From here on the row is read as it was sent.
+TD_DEVICE void ReadRaw() {
   Shared& s = Block();
   __syncthreads();
-  if (Thread() == 0) s.reading = {.maxima = s.layout.report_max, .raw = true}, s.list.from = NAN;
   __syncthreads();
-  return IndexMax();
+  if (Thread() == 0) {
+    s.reading = {.maxima = s.layout.report_max, .raw = true, .stale = IsProbabilities()};
+    s.list.from = NAN;
+  }
+  __syncthreads();
 }
 
 // The scan has weighed each group, so this reads only the index.
 TD_DEVICE Sums SumByGroup(const Weigher& weigher) {
-  const bool entropy = Block().batch.wanted.entropy;
+  const float* maxima = ReportMaxima();
+  const float* weights = ReportWeights();
   Sums sums;
-  ForEachOwnGroup([&](int group) {
-    const GroupSums own{ReportMaxima()[group], ReportWeights()[group],
-                        entropy ? ReportHalvings()[group] : 0};
-    own.AddTo(sums, weigher);
-  });
-  return {BlockSum(sums.first), entropy ? BlockSum(sums.second) : 0};
+  if (Block().task.wanted.entropy) {
+    ForEachOwn(Block().groups, [&](int group) {
+      GroupSums{maxima[group], weights[group], ReportHalvings()[group]}.AddTo(sums, weigher);
+    });
+    return {BlockSum(sums.first), BlockSum(sums.second)};
+  }
+  ForEachOwnGroup(
+      [&](int group) { GroupSums{maxima[group], weights[group]}.AddTo(sums, weigher); });
+  return {BlockSum(sums.first)};
 }
 
-TD_APART int32_t RankOf(float value, float max) {
+TD_DEVICE int32_t RankOf(float value, float max) {
   if (!(value < max)) return 1;
-  const Band greater{NextAbove(value), kInfinity};
-  // Without edits, Collect's count is the answer even if the list cannot hold them.
-  if (!ListFrom(greater.low) && !IsEdited() && !IsProbabilities()) return 1 + Block().list.size;
-  uint32_t count = 0;
-  ForEachIn(greater, [&](float, int) { ++count; });
-  return 1 + static_cast<int32_t>(BlockSum(count));
+  const float low = NextAbove(value);
+  if (!IsListed(low)) {
+    // Without edits, Collect's count is the answer, even if the list cannot hold them.
+    const int found = Collect(low);
+    if (!IsEdited() && !IsProbabilities()) return 1 + found;
+  }
+  return 1 + static_cast<int32_t>(SumIn({low, kInfinity}, Count()).count);
 }
 
-// A few are put in order on their way out. Many are sorted where they lie, if anybody asks.
-TD_DEVICE void WriteTop(const TokenSet& possible, const LogprobScorer& scorer) {
+// All that a score needs. The logarithm is left to the threads that score.
+struct Scores {
+  TokenSet possible;
+  uint64_t total;
+
+  TD_DEVICE float Of(float value, int id) const {
+    const Task& task = Block().task;
+    const LogprobScorer scorer({possible.band.high, 0, IsProbabilities()},
+                               LogprobTemperature(task.wanted.logprob_kind, task.params),
+                               possible.band.low, total);
+    return possible.Holds(value, id) ? scorer(value) : -kInfinity;
+  }
+};
+
+TD_APART void SortTopIfAsked() {
+  const Results& results = Block().task.results;
+  __syncthreads();
+  if (Block().task.wanted.tidy)
+    SortTop(results.top_ids, results.top_logprobs.As<float>(), Thread(), kThreads,
+            [] { __syncthreads(); });
+}
+
+// For a top N that the head does not hold.
+TD_APART void WriteLongTop(const Scores scores) {
   Shared& s = Block();
-  const View ids = s.task.results.top_ids;
-  const View logprobs = s.task.results.top_logprobs;
-  const bool few = ids.size <= kTopSize;
-  const TokenSet top = Likeliest(possible, ids.size);
+  const Results& results = s.task.results;
+  const TokenSet top = Likeliest(scores.possible, results.top_ids.size);
+  if (Thread() == 0) s.top_size = 0;
+  __syncthreads();
   ForEachIn<1>(top.band, [&](float value, int id) {
     if (!top.Holds(value, id)) return;
     const int place = atomicAdd(&s.top_size, 1);
-    const Token token{scorer(value), id};
-    if (few && place < ids.size) s.top[place] = token;
-    if (!few) ids.Set(place, id), logprobs.Set(place, token.value);
+    results.top_ids.Set(place, id);
+    results.top_logprobs.Set(place, scores.Of(value, id));
   });
   __syncthreads();
-  const int size = min(s.top_size, ids.size);
-  ForEachOwn(ids.size, [&](int i) {
-    if (i >= size) return ids.Set(i, -1), logprobs.Set(i, -kInfinity);
-    if (!few) return;
-    const Token own = s.top[i];
-    int place = 0;
-#pragma unroll 4
-    for (int j = 0; j < size; ++j)
-      place +=
-          (s.top[j].value > own.value) | ((s.top[j].value == own.value) & (s.top[j].id < own.id));
-    ids.Set(place, own.id);
-    logprobs.Set(place, own.value);
+  ForEachOwn(results.top_ids.size, [&](int i) {
+    if (i >= s.top_size) results.top_ids.Set(i, -1), results.top_logprobs.Set(i, -kInfinity);
   });
-  if (few || !s.batch.wanted.tidy) return;
-  __syncthreads();
-  SortTop(ids, logprobs.As<float>(), Thread(), kThreads, [] { __syncthreads(); });
+  SortTopIfAsked();
 }
 
-TD_APART void ReportLogprobs(const TokenSet kept, float max) {
+// A token to score, and where its results go.
+struct Scored {
+  int32_t id;  // -1 if it is outside the vocabulary
+  int32_t place;
+  const View* logprobs;
+};
+
+// The samples, the target and the requested ids, in one numbering.
+TD_DEVICE Scored ScoredAt(int i) {
+  const Task& task = Block().task;
+  const Results& results = task.results;
+  if (i == 0) return {Block().first_token, 0, &results.sampled_logprobs};
+  const int samples = results.tokens.size;
+  const int ranked = samples + task.target_id.size;
+  const int place = i - (i < samples ? 0 : i < ranked ? samples : ranked);
+  const int64_t id = (i < samples  ? results.tokens
+                      : i < ranked ? task.target_id
+                                   : task.logprob_token_ids)[place]
+                         .Integer();
+  return {id >= 0 && id < task.row.vocab ? static_cast<int32_t>(id) : -1, place,
+          i < samples  ? &results.sampled_logprobs
+          : i < ranked ? &results.target_logprobs
+                       : &results.requested_logprobs};
+}
+
+// Scores the head's tokens for the top N and then the others, all in one step.
+TD_DEVICE void WriteScores(const Scores& scores, int head) {
   Shared& s = Block();
   const Results& results = s.task.results;
-  const LogprobKind kind = s.batch.wanted.logprob_kind;
-  const bool drawn = kind == LogprobKind::kDrawn;
-  if (!drawn && !ReportsOnThisReading()) max = ReadRaw();
-  const TokenSet possible = drawn ? kept : TokenSet{{LeastPossible(max), max}};
-  const Weigher weigher{possible.band.high, ReportScale(), IsProbabilities()};
-  const Sums sums = !drawn                   ? SumByGroup(weigher)
-                    : s.batch.wanted.entropy ? SumKept(kept, Surprises{weigher})
-                                             : SumKept(kept, Weights{weigher});
-  // One thread makes it, because many GPUs are slow in float64.
-  if (Thread() == 0) {
-    s.scorer = {weigher, LogprobTemperature(kind, s.task.params), possible.band.low, sums.first};
-    s.top_size = 0;
-  }
-  if (Thread() == 32 && results.entropies)
-    results.entropies.Set(0, static_cast<float>(Surprises::Entropy(sums)));
+  const int top_n = head > 0 ? results.top_ids.size : 0;
+  ForEachOwn(top_n + results.tokens.size + s.task.target_id.size + s.task.logprob_token_ids.size,
+             [&](int i) {
+               Scored scored{i < min(head, top_n) ? s.head[i].id : -1, i, &results.top_logprobs};
+               if (i >= top_n) scored = ScoredAt(i - top_n);
+               const float value = scored.id < 0 ? -kInfinity
+                                   : i < top_n   ? s.head[i].value
+                                                 : ValueAt(scored.id);
+               float score = scores.Of(value, scored.id);
+               if (i == top_n) s.first_value = value;
+               if (i < top_n) {
+                 results.top_ids.Set(i, score > -kInfinity ? scored.id : -1);
+                 s.head_scores[i] = score;
+               } else if (scored.id < 0) {
+                 score = scored.logprobs == &results.target_logprobs ? 0 : NAN;
+               }
+               scored.logprobs->Set(scored.place, score);
+             });
   __syncthreads();
-  if (results.top_ids) WriteTop(possible, s.scorer);
-
-  // The samples, the target and the requested ids are all tokens to score.
-  const int samples = results.tokens.size;
-  const int ranked = samples + !!s.task.target_id;
-  const auto token = [&](int i) -> int64_t {
-    if (i == 0) return s.first_token;
-    const View& list = i < samples  ? results.tokens
-                       : i < ranked ? s.task.target_id
-                                    : s.task.logprob_token_ids;
-    const int64_t id = list[i - (i < samples ? 0 : i < ranked ? samples : ranked)].Integer();
-    return id >= 0 && id < s.task.row.vocab ? id : -1;
-  };
-  ForEachOwn(ranked + s.task.logprob_token_ids.size, [&](int i) {
-    const auto id = static_cast<int>(token(i));
-    float score = i < ranked ? 0 : NAN;
-    if (id >= 0)
-      score = possible.IsGreedy() && id != possible.last_id ? -kInfinity : s.scorer(ValueAt(id));
-    if (i < samples) return results.sampled_logprobs.Set(i, score);
-    i < ranked ? results.target_logprobs.Set(0, score)
-               : results.requested_logprobs.Set(i - ranked, score);
-  });
-#pragma unroll 1
-  for (int i = results.ranks ? 0 : samples; i < (results.target_ranks ? ranked : samples); ++i) {
-    // All threads must agree, also if the row is being rewritten.
-    Token own{};
-    if (Thread() == 0 && (own.id = static_cast<int>(token(i))) >= 0) own.value = ValueAt(own.id);
-    own = Broadcast(Thread() == 0, own);
-    const int32_t rank = own.id < 0 ? 0 : RankOf(own.value, max);
-    if (Thread() == 0) i < samples ? results.ranks.Set(i, rank) : results.target_ranks.Set(0, rank);
+  if (top_n == 0) return;
+  // The head is in the order of its scores, unless rounding has made two of them equal.
+  const int i = Thread();
+  if (__syncthreads_or(i + 1 < min(top_n, head) && s.head_scores[i] == s.head_scores[i + 1] &&
+                       s.head_scores[i] > -kInfinity && s.head[i].id > s.head[i + 1].id)) {
+    SortTopIfAsked();
   }
+}
+
+// For the samples after the first, and the target.
+TD_APART void WriteOtherRanks(float max) {
+  const Results& results = Block().task.results;
+  const int samples = results.tokens.size;
+#pragma unroll 1
+  for (int i = results.ranks ? 1 : samples; i < samples + results.target_ranks.size; ++i) {
+    // One thread reads it, since all must agree even if the row is being rewritten.
+    Token token{};
+    if (Thread() == 0 && (token.id = ScoredAt(i).id) >= 0) token.value = ValueAt(token.id);
+    token = Broadcast(Thread() == 0, token);
+    const int32_t rank = token.id < 0 ? 0 : RankOf(token.value, max);
+    if (Thread() == 0)
+      (i < samples ? results.ranks : results.target_ranks).Set(i < samples ? i : 0, rank);
+  }
+}
+
+TD_DEVICE void ReportLogprobs() {
+  const Shared& s = Block();
+  const Task& task = s.task;
+  const bool drawn = task.wanted.logprob_kind == LogprobKind::kDrawn;
+  const bool raw = !drawn && !ReportsOnThisReading();
+  if (raw) ReadRaw();
+  const int top_n = task.results.top_ids.size;
+  // A filter that drops the maxima leaves other tokens at the top than the head's.
+  const bool sorts = top_n > 0 && top_n <= kHeadSize && !(drawn && s.kept.band.high < s.max);
+  const Peak peak = raw || sorts ? FindPeak(sorts ? top_n : 0) : Peak{};
+  const float max = Block().reading.raw ? peak.max : s.max;
+
+  Scores scores{{{LeastPossible(max), max}}};
+  Sums sums;
+  if (task.wanted.logprob_kind == LogprobKind::kDrawn) {
+    const Weigher weigher{s.kept.band.high, s.report_scale, IsProbabilities()};
+    sums = task.wanted.entropy ? SumKept(s.kept, Surprises{weigher})
+                               : SumKept(s.kept, Weights{weigher});
+    scores.possible = s.kept;
+  } else {
+    sums = SumByGroup({max, s.report_scale, IsProbabilities()});
+  }
+  scores.total = sums.first;
+  if (task.wanted.entropy && Thread() == kThreads - 1)
+    task.results.entropies.Set(0, static_cast<float>(Surprises::Entropy(sums)));
+  WriteScores(scores, peak.head);
+  if (task.results.top_ids && peak.head == 0) WriteLongTop(scores);
+
+  if (task.results.ranks) {
+    const int32_t rank = RankOf(s.first_value, max);
+    if (Thread() == 0) task.results.ranks.Set(0, rank);
+  }
+  if (task.results.ranks.size > 1 || task.results.target_ranks) WriteOtherRanks(max);
 }
 
 }  // namespace

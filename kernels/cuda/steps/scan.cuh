@@ -3,6 +3,7 @@
 #ifndef KERNELS_CUDA_STEPS_SCAN_CUH_
 #define KERNELS_CUDA_STEPS_SCAN_CUH_
 
+#include "kernels/contract/scores.h"
 #include "kernels/cuda/steps/memory.cuh"
 #include "kernels/cuda/steps/strand.cuh"
 #include "kernels/cuda/team/team.cuh"
@@ -15,15 +16,15 @@ using RowTeam = Team<kInScratch>;
 // Top-p over a whole row needs its total weight, and a rough one nearly always does. This returns
 // the halvings for each unit of a logit, or 0 if there are to be no rough weights.
 TD_DEVICE float RoughScale(const Task& task) {
-  const Params& params = task.params;
-  const FilterOrder order = params.filter_order;
+  const Params params = task.params;
+  const auto order = static_cast<FilterOrder>(static_cast<int32_t>(params.filter_order));
   const auto given = static_cast<float>(params.temperature);
-  const float temperature = order == FilterOrder::kTemperatureLast && given > 0 ? 1 : given;
-  const bool narrowed = (params.top_k > 0 && params.top_k < task.row.vocab) ||
-                        (order == FilterOrder::kMinPFirst && params.min_p > 0);
-  const bool wanted = params.top_p < 1 && (order == FilterOrder::kJoint || !narrowed);
-  const bool possible = !IsProbabilities() && temperature > 0x1p-20F && temperature < 0x1p20F;
-  return wanted && possible ? __fdividef(1.44269504F, temperature) : 0;
+  const float temperature = (order == FilterOrder::kTemperatureLast) & (given > 0) ? 1 : given;
+  const bool narrowed = ((params.top_k > 0) & (params.top_k < task.row.vocab)) |
+                        ((order == FilterOrder::kMinPFirst) & (params.min_p > 0));
+  const bool wanted = (params.top_p < 1) & ((order == FilterOrder::kJoint) | !narrowed);
+  const bool possible = !IsProbabilities() & (temperature > 0x1p-20F) & (temperature < 0x1p20F);
+  return wanted & possible ? __fdividef(1.44269504F, temperature) : 0;
 }
 
 // How far a sum of rough weights can be from the contract's: this share, and a unit for each token.
@@ -42,14 +43,8 @@ TD_DEVICE float RoughSum(const Values& values, float max, float scale) {
   return sums[0] + sums[1];
 }
 
-TD_DEVICE bool ReportsByGroup() {
-  const LogprobKind kind = Block().batch.wanted.logprob_kind;
-  return !kLean && kind != LogprobKind::kNone && kind != LogprobKind::kDrawn;
-}
-
-TD_DEVICE float ReportScale() {
-  const Shared& s = Block();
-  const double temperature = LogprobTemperature(s.batch.wanted.logprob_kind, s.task.params);
+TD_DEVICE float ReportScale(const Task& task) {
+  const double temperature = LogprobTemperature(task.wanted.logprob_kind, task.params);
   return temperature == 1 ? WeightScale(1) : WeightScale(temperature);  // the first is a constant
 }
 
@@ -60,16 +55,15 @@ TD_DEVICE float GroupMax(const Values& values) {
 }
 
 template <typename Values>
-TD_DEVICE GroupSums SumGroup(const Values& values, const Weigher& weigher) {
+TD_DEVICE GroupSums SumGroup(Values& values, const Weigher& weigher, bool entropy) {
   Sums sums;
-  const auto add_all = [&](auto add) {
-    TD_UNROLL
-    for (int i = 0; i < Values::kSize; ++i) add(sums, values[i]);
-  };
   const auto total = [](uint64_t own) { return static_cast<float>(SumLanes<Values::kLanes>(own)); };
-  if (!Block().batch.wanted.entropy)
-    return add_all(Weights{weigher}), GroupSums{weigher.max, total(sums.first)};
-  return add_all(Surprises{weigher}), GroupSums{weigher.max, total(sums.first), total(sums.second)};
+  if (!entropy) {
+    values.ForEach([&](float value) { Weights{weigher}(sums, value); });
+    return {weigher.max, total(sums.first)};
+  }
+  values.ForEach([&](float value) { Surprises{weigher}(sums, value); });
+  return {weigher.max, total(sums.first), total(sums.second)};
 }
 
 // The warps of the blocks that scan take turns at the row, a strand for each lane.
@@ -85,47 +79,64 @@ struct Turns {
   }
 };
 
-TD_DEVICE void PrefetchStrand(const Row& row, int strand) {
-  if (strand * kStrandBytes < row.vocab * (row.dtype == Dtype::kF32 ? 4 : 2))
-    Prefetch(static_cast<const char*>(row.data) + strand * kStrandBytes);
+TD_DEVICE void PrefetchStrand(const void* row, int row_bytes, int strand) {
+  if (strand * kStrandBytes < row_bytes)
+    Prefetch(static_cast<const char*>(row) + strand * kStrandBytes);
+}
+
+// The row is on its way while the block sets up.
+TD_DEVICE void PrefetchFirstTurns(const void* row, int row_bytes, const RowTeam& team) {
+  const Turns turns(team);
+  TD_UNROLL
+  for (int i = 0; i < kTurnsAhead; ++i)
+    PrefetchStrand(row, row_bytes, turns.first + i * turns.step);
 }
 
 template <typename Word>
 TD_DEVICE void ScanAs(const RowTeam& team, const Layout& layout) {
   using Values = Strand<Word>;
-  const Shared& s = Block();
-  const Row row = s.task.row;
-  const int groups = s.groups;
-  const View mask = kLean ? View{} : s.task.mask;
-  const float rough_scale = layout.rough ? RoughScale(s.task) : 0;
+  const Task& task = Block().task;
+  const Row row = task.row;
+  const unsigned strands = Block().groups * Values::kLanes;
+  const View mask = kLean ? View{} : task.mask;
+  const float rough_scale = layout.rough ? RoughScale(task) : 0;
   // For probabilities, Repair does this.
   const bool reports = ReportsByGroup() && !IsProbabilities();
-  const bool masks_last = s.batch.wanted.logprob_kind == LogprobKind::kRaw;
-  const float report_scale = reports ? ReportScale() : 0;
+  const bool masks_last = reports && task.wanted.logprob_kind == LogprobKind::kRaw;
+  const float report_scale = reports ? ReportScale(task) : 0;
+  const bool probabilities = IsProbabilities();
   const Turns turns(team);
+  float* slot = GroupMaxima() + turns.first / Values::kLanes;
 #pragma unroll 1
-  for (int turn = turns.first; (turn - Lane()) / Values::kLanes < groups; turn += turns.step) {
-    const int group = min(turn / Values::kLanes, groups - 1);
-    const int first = group * kGroup + Lane() % Values::kLanes * Values::kSize;
-    Values values(row, first);
-    const uint32_t allowed = Values::Part(MaskWord(mask, first / 32), first);
-    PrefetchStrand(row, turn + turns.step);
-    const bool negative =
-        IsProbabilities() && __any_sync(kAllLanes, values.HasSign() && first < row.vocab);
+  for (unsigned turn = turns.first; (turn & ~31) < strands;
+       turn += turns.step, slot += turns.step / Values::kLanes) {
+    const int group = min(turn, strands - 1) / Values::kLanes;
+    PrefetchStrand(row.data, row.vocab * (kStrandBytes / Values::kSize),
+                   turn + kTurnsAhead * turns.step);
+    const uint4 words = mask ? MaskWords(mask, group) : uint4{};
+    Values values(row, group);
+    const uint32_t allowed = mask ? values.Allowed(words) : 0;
+    const bool negative = probabilities && values.HasSign();
 
-    if (mask && !(reports && masks_last)) values.Keep(allowed);
-    float max = GroupMax(values);
+    float max = 0;
     GroupSums report{};
-    if (reports) report = SumGroup(values, {max, report_scale, false});
-    if (mask && reports && masks_last) values.Keep(allowed), max = GroupMax(values);
-    if (IsProbabilities()) max = negative ? NAN : max > 0 || max != max ? max : -kInfinity;
+    // A raw report comes before the mask, and any other after it.
+#pragma unroll 1
+    for (bool masks = mask && !masks_last, sums = reports;; masks = true, sums = false) {
+      if (masks) values.Keep(allowed);
+      max = GroupMax(values);
+      if (sums) report = SumGroup(values, {max, report_scale, false}, task.wanted.entropy);
+      if (masks || !mask) break;
+    }
+    if (probabilities)
+      max = ReduceLanes<Values::kLanes>(negative ? NAN : max == 0 ? -kInfinity : max, MaxOrNan);
     float rough = 0;
     if (rough_scale != 0)
       rough = SumLanes<Values::kLanes>(RoughSum(values, fmaxf(max, kLowest), rough_scale));
 
-    if (Lane() % Values::kLanes != 0 || turn / Values::kLanes >= groups) continue;
+    if (turn % Values::kLanes != 0 || turn >= strands) continue;
     const auto send = [&](int32_t array, float word) {
-      team.Send(ArrayAt<float>(array) + group, word);
+      team.Send(reinterpret_cast<float*>(reinterpret_cast<std::byte*>(slot) + array), word);
     };
     send(0, max);
     if (layout.rough) send(layout.rough, rough);

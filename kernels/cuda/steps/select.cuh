@@ -3,7 +3,7 @@
 #ifndef KERNELS_CUDA_STEPS_SELECT_CUH_
 #define KERNELS_CUDA_STEPS_SELECT_CUH_
 
-#include "kernels/cuda/steps/collect.cuh"
+#include "kernels/cuda/steps/head.cuh"
 
 namespace tokendraw::cuda {
 namespace {
@@ -11,11 +11,10 @@ namespace {
 struct Goal {
   uint64_t limit;
   bool is_fraction = false;  // of the total, as for MassLimit
-  uint32_t slack = 0;        // it may stop once it is within this much
 };
 
 struct Crossing {
-  Band keys;  // of the last bucket; just one key unless there was slack
+  Band keys;  // of a bucket; in the end, just one
   uint64_t before;
   uint64_t inside;  // 0 if the limit is never reached
 
@@ -48,14 +47,13 @@ struct Run {
   }
 };
 
-// Finds the bucket where `limit` is reached, and empties them all. A fraction becomes a limit.
+// Finds the bucket where `limit` is reached. A fraction becomes a limit.
 TD_DEVICE Crossing FindBucket(uint64_t before, Goal& goal) {
   const Buckets& buckets = Block().buckets;
   __syncthreads();
   Crossing own{{FromKey(buckets.least[Thread()]), FromKey(buckets.most[Thread()])},
                0,
                uint64_t{buckets.high[Thread()]} << 32 | buckets.low[Thread()]};
-  EmptyOwnBucket();
   const Prefix prefix = BlockPrefix(own.inside);
   if (goal.is_fraction) goal = {MassLimit(goal.limit, prefix.total)};
   if (before + prefix.total < goal.limit) return {};
@@ -76,6 +74,8 @@ TD_DEVICE Crossing Select(const Band& keys, Goal goal, ForEach for_each) {
     const Key top = ToKey(range.high);
     const auto distance = [&](Key key) { return static_cast<uint32_t>(top) - key; };
     const int shift = 32 - __clz(distance(ToKey(range.low)) / kThreads);
+    EmptyOwnBucket();
+    __syncthreads();
     Run run;
     for_each([&](float value, auto amount) {
       if (!range.Holds(value)) return;
@@ -88,64 +88,37 @@ TD_DEVICE Crossing Select(const Band& keys, Goal goal, ForEach for_each) {
     });
     run.Flush();
     found = FindBucket(found.before, goal);
-    if (found.keys.low == found.keys.high || found.inside <= goal.slack) return found;
+    if (found.keys.low == found.keys.high) return found;
   }
 }
 
-// By weight, or if the weigher's maximum is NaN by count. `own_groups` selects among the greatest
-// of each thread's groups instead of the tokens.
-TD_APART Crossing SelectValue(const Band band, Weigher weigher, const Goal goal, bool own_groups) {
-  weigher.probabilities = IsProbabilities();
-  return Select(band, goal, [&](auto add) {
-    if (own_groups) return add(fminf(MaxOfOwnGroups(), band.high), [] { return 1; });
-    ForEachIn<1>(band, [&](float value, int) {
-      add(value, [&] { return weigher.max == weigher.max ? weigher(value) : 1; });
-    });
+TD_APART Crossing SelectByCount(const Band band, uint64_t count) {
+  return Select(band, {count}, [&](auto add) {
+    ForEachIn<1>(band, [&](float value, int) { add(value, [] { return 1; }); });
   });
 }
 
-TD_DEVICE Crossing SelectByCount(const Band& band, int64_t count) {
-  return SelectValue(band, {NAN}, {static_cast<uint64_t>(count)}, false);
-}
-
-TD_DEVICE Crossing SelectByWeight(const Band& band, const Weigher& weigher, const Goal& goal) {
-  return SelectValue(band, weigher, goal, false);
-}
-
-// A value that at least `count` tokens reach, since that many groups do, unless edits have lowered
-// them. For more than there are threads, it is only a guess.
-TD_DEVICE float BoundFor(const Band& band, int64_t count) {
-  const int most = min(Block().groups, kThreads);
-  if (count > 4 * most) return band.low;
-  const uint32_t groups = min(static_cast<int>(count), most);
-  const Crossing found = SelectValue(band, {NAN}, {groups, false, groups / 2 + 4}, true);
-  return found.reached() ? found.keys.low : band.low;
+TD_APART Crossing SelectByWeight(const Band band, Weigher weigher, const Goal goal) {
+  weigher.probabilities = IsProbabilities();
+  return Select(band, goal, [&](auto add) {
+    ForEachIn<1>(band, [&](float value, int) { add(value, [&] { return weigher(value); }); });
+  });
 }
 
 // The k-th greatest of a band's tokens. It tries the list as it is, and then ever longer ones.
-TD_DEVICE Crossing SelectKth(const Band& band, int64_t k) {
+TD_APART Crossing SelectKth(const Band band, int64_t k) {
   float low = IsListed(band.high) ? fmaxf(band.low, Block().list.from) : NAN;
 #pragma unroll 1
   for (int64_t count = IsEdited() ? 2 * k + 8 : k;; count *= 4) {
-    if (low == low) {
+    if (low <= band.high) {
       const Crossing found = SelectByCount({low, band.high}, k);
       if (found.reached() || low == band.low) return found;
     }
-    low = BoundFor(band, count);
+    low = count > 4 * kThreads ? band.low
+                               : fmaxf(band.low, SurveyIndex(static_cast<int>(count)).bound);
     ListFrom(low);
   }
 }
-
-// A band of values, whose ties at the lower end count only up to an id.
-struct TokenSet {
-  Band band;
-  int32_t last_id = INT32_MAX;
-
-  TD_DEVICE bool IsGreedy() const { return last_id != INT32_MAX; }
-  TD_DEVICE bool Holds(float value, int id) const {
-    return band.Holds(value) && (value > band.low || id <= last_id);
-  }
-};
 
 // The `count` greatest of a kept set, with ties going to the lower id.
 TD_APART TokenSet Likeliest(const TokenSet set, int count) {

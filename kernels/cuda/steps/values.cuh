@@ -8,66 +8,69 @@
 namespace tokendraw::cuda {
 namespace {
 
-// A bit for each of 32 tokens that no mask or list rules out.
-TD_DEVICE uint32_t AllowedWord(int word) {
-  const Shared& s = Block();
-  if (kLean || !s.reading.masked) return ~0U;
-  return MaskWord(s.task.mask, word) & ~(s.table.blocks ? BlockedBits()[word] : 0);
-}
+TD_DEVICE bool IsMasked() { return !kLean && Block().reading.masked; }
 
-TD_DEVICE uint32_t LoadBits(const Row& row, int id) {
-  return row.dtype == Dtype::kF32 ? LoadGlobal(static_cast<const uint32_t*>(row.data) + id)
-                                  : LoadGlobal(static_cast<const uint16_t*>(row.data) + id);
+TD_DEVICE bool PassesMask(int id) {
+  return !IsMasked() || MaskWord(Block().task.mask, id / 32U) >> id % 32U & 1;
 }
 
 TD_DEVICE float Widen(uint32_t bits, Dtype dtype) {
-  if (dtype == Dtype::kF16) return __half2float(__ushort_as_half(bits));
-  return std::bit_cast<float>(bits << (dtype == Dtype::kBf16 ? 16 : 0));
+  const float wide = std::bit_cast<float>(dtype == Dtype::kBf16 ? bits << 16 : bits);
+  return dtype == Dtype::kF16 ? __half2float(__ushort_as_half(bits)) : wide;
 }
 
-// For a token that is allowed.
+// For a token that passes the mask.
 TD_DEVICE float Adjust(float value, int id) {
   if (kLean) return value;
   if (IsProbabilities()) value = FromProbability(value);
-  if (Block().reading.raw) return WithoutFaults(value, IsProbabilities());
+  if (Block().reading.raw) value = WithoutFaults(value, IsProbabilities());
   return IsEdited() ? Edited(value, id) : value;
 }
 
-TD_DEVICE float AllowedValueAt(int id) {
-  const Row& row = Block().task.row;
-  return Adjust(Widen(LoadBits(row, id), row.dtype), id);
+TD_DEVICE float UnmaskedValueAt(int id) {
+  const Row row = Block().task.row;
+  const uint32_t bits = row.dtype == Dtype::kF32
+                            ? LoadGlobal(static_cast<const uint32_t*>(row.data) + id)
+                            : LoadGlobal(static_cast<const uint16_t*>(row.data) + id);
+  return Adjust(Widen(bits, row.dtype), id);
 }
 
 TD_DEVICE float ValueAt(int id) {
-  const uint32_t allowed = AllowedWord(id / 32);
-  const float value = AllowedValueAt(id);
-  return allowed >> id % 32 & 1 ? value : -kInfinity;
+  const bool passes = PassesMask(id);
+  const float value = UnmaskedValueAt(id);
+  return passes ? value : -kInfinity;
 }
 
 // A lane's four values of a group. Value i belongs to the id that has this lane's bit in word i.
 class GroupValues {
  public:
-  static constexpr int kSize = kGroupWords;
+  static constexpr int kSize = kGroup / 32;
   static constexpr int kLanes = 32;
 
   // Only starts the loads. Finish waits for them.
   TD_DEVICE GroupValues(const Row& row, int group) : first_(group * kGroup + Lane()) {
-    TD_UNROLL
-    for (int i = 0; i < kSize; ++i) bits_[i] = LoadBits(row, min(id(i), row.vocab - 1));
+    const auto load = [&](const auto* bits) {
+      TD_UNROLL
+      for (int i = 0; i < kSize; ++i)
+        bits_[i] = id(i) < row.vocab ? LoadGlobal(bits + first_ + 32 * i) : 0;
+    };
+    row.dtype == Dtype::kF32 ? load(static_cast<const uint32_t*>(row.data))
+                             : load(static_cast<const uint16_t*>(row.data));
   }
 
   TD_DEVICE GroupValues& Finish(const Row& row) {
     TD_UNROLL
     for (int i = 0; i < kSize; ++i)
       values_[i] = id(i) < row.vocab ? Widen(bits_[i], row.dtype) : -kInfinity;
-    const Reading& reading = Block().reading;
-    if (!kLean && (reading.raw || reading.masked || reading.edited || IsProbabilities())) {
-      uint32_t allowed[kSize];
-      TD_UNROLL
-      for (int i = 0; i < kSize; ++i) allowed[i] = id(i) < row.vocab ? AllowedWord(id(i) / 32) : 0;
-      TD_UNROLL
-      for (int i = 0; i < kSize; ++i)
-        values_[i] = allowed[i] >> Lane() & 1 ? Adjust(values_[i], id(i)) : -kInfinity;
+    if (IsMasked() || IsEdited() || IsProbabilities() || (!kLean && Block().reading.raw)) {
+      // Each value goes round to the back, since a register has no index.
+#pragma unroll 1
+      for (int i = 0; i < kSize; ++i) {
+        const float value =
+            id(i) < row.vocab && PassesMask(id(i)) ? Adjust(values_[0], id(i)) : -kInfinity;
+        values_[0] = values_[1], values_[1] = values_[2], values_[2] = values_[3],
+        values_[3] = value;
+      }
     }
     return *this;
   }
@@ -75,6 +78,10 @@ class GroupValues {
   TD_DEVICE int id(int i) const { return first_ + 32 * i; }
   TD_DEVICE float operator[](int i) const {
     return i < 2 ? (i == 0 ? values_[0] : values_[1]) : (i == 2 ? values_[2] : values_[3]);
+  }
+  template <typename Visit>
+  TD_DEVICE void ForEach(Visit visit) const {
+    for (const float value : values_) visit(value);
   }
   TD_DEVICE float Max() const {
     return MaxOrNan(MaxOrNan(values_[0], values_[1]), MaxOrNan(values_[2], values_[3]));
@@ -96,15 +103,16 @@ TD_DEVICE void ForEachGroup(Wanted wanted, Visit visit) {
     const int own = first + kWarps * Lane();
     uint32_t left = __ballot_sync(kAllLanes, own < groups && wanted(own));
     __syncwarp();  // `visit` may write what `wanted` has read
-    const auto next = [&] { return first + kWarps * max(__ffs(left) - 1, 0); };
     if (left == 0) continue;
-    GroupValues ahead(row, next());
+    int next = first + kWarps * (__ffs(left) - 1);
+    GroupValues ahead(row, next);
 #pragma unroll 1
     while (left != 0) {
-      const int group = next();
+      const int group = next;
       GroupValues values = ahead;
       left &= left - 1;
-      ahead = GroupValues(row, left != 0 ? next() : group);
+      next = first + kWarps * max(__ffs(left) - 1, 0);
+      ahead = GroupValues(row, next);
       visit(group, values.Finish(row));
     }
   }

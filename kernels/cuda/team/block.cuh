@@ -44,19 +44,18 @@ TD_DEVICE int32_t BlockMax(int32_t value) {
 // An integer that sorts as the float does, and back.
 TD_DEVICE int32_t FlipIfNegative(int32_t bits) { return bits ^ (bits >> 31 & INT32_MAX); }
 TD_DEVICE int32_t Ordered(float value) { return FlipIfNegative(std::bit_cast<int32_t>(value)); }
+TD_DEVICE float FromOrdered(int32_t key) { return std::bit_cast<float>(FlipIfNegative(key)); }
 
-TD_DEVICE float BlockMax(float value) {
-  return std::bit_cast<float>(FlipIfNegative(BlockMax(Ordered(value))));
-}
+TD_DEVICE float BlockMax(float value) { return FromOrdered(BlockMax(Ordered(value))); }
 
 template <typename T>
 TD_DEVICE T BlockSum(T value) {
   return WarpSum(FromEachWarp(WarpSum(value), T{}));
 }
 
-TD_DEVICE float2 BlockSum(float2 pair) {
-  pair = FromEachWarp(float2{WarpSum(pair.x), WarpSum(pair.y)}, float2{});
-  return {SumLanes<32>(pair.x), SumLanes<32>(pair.y)};
+TD_DEVICE float3 BlockSum(float3 each) {
+  each = FromEachWarp(float3{WarpSum(each.x), WarpSum(each.y), WarpSum(each.z)}, float3{});
+  return {WarpSum(each.x), WarpSum(each.y), WarpSum(each.z)};
 }
 
 template <typename T>
@@ -72,14 +71,25 @@ TD_DEVICE Prefix<T> BlockPrefix(T value) {
   return {WarpSum(Lane() < Warp() ? of_warp : T{}) + running - value, WarpSum(of_warp)};
 }
 
-// True in the one thread whose keys are greatest, compared in order.
-template <typename... Keys>
-TD_DEVICE bool IsBestThread(Keys... keys) {
-  bool best = true;
-  const auto narrow = [&](int32_t key) { best &= BlockMax(best ? key : INT32_MIN) == key; };
-  (narrow(keys), ...);
-  narrow(Thread());
-  return best;
+// The two greatest keys, and the 8 bytes that go with the first.
+template <typename T>
+struct alignas(16) Lead {
+  int32_t first;
+  int32_t second;
+  T holder;
+};
+
+template <typename T>
+TD_DEVICE Lead<T> WarpLead(const Lead<T>& own) {
+  const int32_t first = WarpMax(own.first);
+  const int lane = 31 - __clz(__ballot_sync(kAllLanes, own.first == first));
+  return {first, WarpMax(Lane() == lane ? own.second : own.first),
+          std::bit_cast<T>(__shfl_sync(kAllLanes, std::bit_cast<uint64_t>(own.holder), lane))};
+}
+
+template <typename T>
+TD_DEVICE Lead<T> BlockLead(const Lead<T>& own) {
+  return WarpLead(FromEachWarp(WarpLead(own), {INT32_MIN, INT32_MIN}));
 }
 
 }  // namespace

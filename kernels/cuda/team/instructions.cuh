@@ -19,6 +19,15 @@ TD_DEVICE void AwaitEarlierKernels() {
 #endif
 }
 
+// Read anew at each use. Otherwise the compiler works out early all that follows from it, and then
+// has to spill that.
+TD_DEVICE int Thread() {
+  int thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  __builtin_assume(thread >= 0 && thread < 1024);
+  return thread;
+}
+
 // Cheaper than a load from a pointer that could lead anywhere.
 template <typename T>
 TD_DEVICE T LoadGlobal(const T* address) {
@@ -26,9 +35,39 @@ TD_DEVICE T LoadGlobal(const T* address) {
   return *address;
 }
 
+// Hides a value, so that nothing is worked out from it before a loop and kept in a register.
+TD_DEVICE uint32_t Opaque(uint32_t value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// Hides where a pointer leads.
+template <typename T>
+TD_DEVICE const T* Opaque(const T* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
 TD_DEVICE void Prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
+
+#if __CUDA_ARCH__ >= 900
+// Stores a word in the shared memory of the cluster's first block, and tells its barrier. Both are
+// given by their addresses in this block.
+TD_DEVICE void SendToFirstBlock(float* place, float word, uint64_t* barrier) {
+  const auto in_first = [](const void* own) {
+    auto address = static_cast<uint32_t>(__cvta_generic_to_shared(own));
+    asm("mapa.shared::cluster.u32 %0, %0, 0;" : "+r"(address));
+    return address;
+  };
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %1, [%2];" ::"r"(
+          in_first(place)),
+      "f"(word), "r"(in_first(barrier))
+      : "memory");
+}
+#endif
 
 // Within 2^-22.
 TD_DEVICE float RoughExp2(float x) {

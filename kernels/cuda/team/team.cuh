@@ -44,10 +44,9 @@ class Team {
   }
 
   // `place` is where this block would keep the word.
-  template <typename T>
-  TD_DEVICE void Send(T* place, T word) const {
+  TD_DEVICE void Send(float* place, float word) const {
 #if __CUDA_ARCH__ >= 900
-    if (clustered()) return ptx::st_async(InFirstBlock(place), word, InFirstBlock(Arrivals()));
+    if (clustered()) return SendToFirstBlock(place, word, Arrivals());
 #endif
     *place = word;
   }
@@ -75,11 +74,6 @@ class Team {
   static TD_DEVICE uint64_t* Arrivals() {
     __shared__ uint64_t barrier;
     return &barrier;
-  }
-
-  template <typename T>
-  static TD_DEVICE T* InFirstBlock(T* own) {
-    return static_cast<T*>(__cluster_map_shared_rank(own, 0));
   }
 #endif
 

@@ -11,9 +11,8 @@ namespace tokendraw::cuda {
 
 inline constexpr unsigned kAllLanes = ~0U;
 
-TD_DEVICE int Thread() { return static_cast<int>(threadIdx.x); }
-TD_DEVICE int Lane() { return static_cast<int>(threadIdx.x % 32); }
-TD_DEVICE int Warp() { return static_cast<int>(threadIdx.x / 32); }
+TD_DEVICE int Lane() { return Thread() & 31; }
+TD_DEVICE int Warp() { return Thread() >> 5; }
 
 // Over each run of `kLanes` neighbouring lanes.
 template <int kLanes, typename T, typename Combine>
