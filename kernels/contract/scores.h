@@ -33,7 +33,8 @@ class LogprobScorer {
     const double max = weigher_.max;
     double log_ratio = 0;
     if (value != max) {
-      log_ratio = weigher_.probabilities ? Log(value / max) : (value - max) / temperature_;
+      log_ratio = weigher_.probabilities ? Log(value / max) : value - max;
+      if (!weigher_.probabilities && temperature_ != 1) log_ratio /= temperature_;
     }
     const double logprob = log_ratio - log_total_;
     return logprob > kLowest ? static_cast<float>(logprob) : kLowest;

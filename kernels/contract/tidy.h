@@ -13,6 +13,7 @@ namespace tokendraw {
 template <typename Result>
 TD_SHARED void FillResults(Result result, int first, int step) {
   const auto fill = [&](const View& view, auto value) {
+    TD_NO_UNROLL
     for (int i = first; i < view.size; i += step) view.Set(i, value);
   };
 #define TD_FILL(name, dtype, size, failed)                  \

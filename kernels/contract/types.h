@@ -15,8 +15,10 @@
 
 #ifdef __CUDA_ARCH__
 #define TD_UNROLL _Pragma("unroll")
+#define TD_NO_UNROLL _Pragma("unroll 1")
 #else
 #define TD_UNROLL
+#define TD_NO_UNROLL
 #endif
 
 namespace tokendraw {

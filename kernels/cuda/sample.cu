@@ -20,7 +20,7 @@ TD_DEVICE void Prepare() {
     s.plan = MakePlan(task.params, task.row.vocab, IsProbabilities());
   } else if (Thread() == kThreads - 33) {
     s.task.refusal = RefusalOf(s.valid_row && s.valid_slot, task.params, IsProbabilities());
-    s.list.from = NAN;
+    s.list.from = s.list.pace = NAN;
     s.list.queued = 0;
   } else if (Thread() == kThreads - 65) {
     s.rough_scale = RoughScale(task);

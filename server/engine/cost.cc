@@ -18,14 +18,14 @@ uint64_t WorkPerOutput(const Batch& batch) {
   constexpr uint64_t kPerListedId = 8;  // each is a random access
   const Wanted& wanted = batch.wanted;
   const uint64_t samples = wanted.num_samples;
-  const bool chained = MayBeChained(batch);
-  uint64_t passes =
-      1 + wanted.kept + wanted.entropy + (chained ? 4 : 0) + (MayRace(batch) ? samples - 1 : 0);
-  // Each sample's rank reads the row again, which is cheaper than weighing it.
+  uint64_t passes = 1 + wanted.ListsKeptSet() + (wanted.max_kept > 0) +
+                    (MayBeChained(batch) ? 4 : 0) + (MayRace(batch) ? samples - 1 : 0);
+  // One weighing gives the total and the entropy. A sample's rank reads part of the row again.
   if (wanted.logprobs()) passes += 1 + samples / 4;
-  // Without top-k before it, top-p may have to select among the whole row.
+  // Without top-k before it, top-p weighs the whole row, and a report of its set selects in it.
   const bool top_p = batch.common.top_p < 1 || batch.params[TD_PARAM_INDEX(top_p)];
-  if (top_p && (batch.common.top_k <= 0 || batch.common.top_k > 1024)) passes += 2;
+  if (top_p && (batch.common.top_k <= 0 || batch.common.top_k > 1024))
+    passes += 1 + wanted.NeedsKeptSet();
   uint64_t ids = batch.drafts.width + wanted.max_kept;
   for (int i = 0; i < kNumControls; ++i) ids += batch.controls[i].width;
   return kPerOutput + passes * batch.logits.width + kPerSample * samples + kPerListedId * ids +

@@ -34,16 +34,17 @@ TD_DEVICE void QueueGroups(Limit limit) {
 
 // An allow list rules out most of a group, and a raised token may reach a limit from below.
 template <typename Values>
-TD_DEVICE void Reshape(const Values& values, int group, uint32_t& allowed, uint32_t& hits) {
+TD_EVERYWHERE void Reshape(const Values& values, int group, uint32_t& allowed, uint32_t& hits) {
   const Table& table = Block().table;
-#pragma unroll 1
-  for (int i = 0; i < Values::kSize; ++i) {
-    const int id = group * kGroup + values.Member(i);
-    if (id >= Block().task.row.vocab || (table.blocks && HasBit(BlockedBits(), id)))
-      allowed &= ~(1U << i);
-    if (table.raises && MayBeEdited([&](const uint32_t* bitmap) { return HasBit(bitmap, id); }))
-      hits |= 1U << i;
-  }
+  const auto set_in = [&](const uint32_t* bitmap) {
+    uint32_t set = 0;
+#pragma unroll 8
+    for (int i = 0; i < Values::kSize; ++i)
+      set |= uint32_t{HasBit(bitmap, group * kGroup + values.Member(i))} << i;
+    return set;
+  };
+  if (table.restricts) allowed &= ~set_in(BlockedBits());
+  if (table.raises) hits |= MayBeEdited(values.Reaching(kLowest), set_in);
 }
 
 // An integer that sorts tokens by value, and then by falling id.
@@ -83,7 +84,8 @@ TD_DEVICE int ListQueuedAnd(float from, int room, Leave leave) {
   __syncthreads();
   const int size = s.list.found;
   if (Thread() == kThreads - 1)
-    s.list.from = size <= room ? from : NAN, s.list.size = size, s.list.queued = 0;
+    s.list.from = size <= room ? from : NAN, s.list.size = size, s.list.pace = NAN,
+    s.list.queued = 0;
   if (Thread() < kHeadSize) s.orders[Thread()] = INT64_MIN;
   ForEachOwn(size <= room ? size : 0, [&](int i) {
     Token& token = s.list.tokens[i];

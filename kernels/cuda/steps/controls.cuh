@@ -187,7 +187,7 @@ TD_DEVICE void BuildTable() {
 }
 
 // The one place where a token meets its bans, bias and penalties.
-TD_DEVICE float Edited(float value, uint32_t id) {
+TD_EVERYWHERE float Edited(float value, uint32_t id) {
   const Table table = Block().table;
   const uint32_t prompt =
       id / 32 < table.prompt_mask.size ? LoadGlobal(table.prompt_mask.As<uint32_t>() + id / 32) : 0;
@@ -202,13 +202,13 @@ TD_DEVICE float Edited(float value, uint32_t id) {
   return table.blocks && HasBit(BlockedBits(), id) ? -kInfinity : value;
 }
 
-// Returns has(bitmap) for either bitmap of tokens with a bias or a penalty. With dense histories,
+// Joins bits_of(bitmap) for the bitmaps of tokens with a bias or a penalty. With dense histories,
 // any token may have one.
-template <typename Has>
-TD_DEVICE bool MayBeEdited(Has has) {
+template <typename BitsOf>
+TD_DEVICE uint32_t MayBeEdited(uint32_t all, BitsOf bits_of) {
   const Table& table = Block().table;
-  return table.counts || table.prompt_mask || (table.edits && has(EditedBits())) ||
-         (table.prompts && has(PromptedBits()));
+  if (table.counts || table.prompt_mask) return all;
+  return (table.edits ? bits_of(EditedBits()) : 0) | (table.prompts ? bits_of(PromptedBits()) : 0);
 }
 
 }  // namespace

@@ -20,6 +20,12 @@ inline constexpr bool kInScratch = TD_BUILD == 2;
 #else
 #define TD_OFTEN TD_APART
 #endif
+// For a step that many loops take. The build that few launches need gives up speed for size.
+#if TD_BUILD == 2
+#define TD_EVERYWHERE TD_APART
+#else
+#define TD_EVERYWHERE TD_DEVICE
+#endif
 
 // What the controls come to. The bitmaps themselves are among the arrays below.
 struct Table {
@@ -58,6 +64,7 @@ struct alignas(8) QueuedGroup {
 struct List {
   float from;  // it has every token from this value up; NaN if there is no such value
   int32_t size;
+  float pace;      // or it has every kept token that beats this score in the race; else NaN
   int32_t queued;  // these two count while it is made
   int32_t found;
   Token tokens[kListSize];

@@ -28,16 +28,20 @@ TD_DEVICE bool ExpectsOpenRace(const Params& params) {
 // Chooses a sample's random words and, if asked to, times its leaders. That needs no logits, so for
 // the first sample it is done while the row is on its way. A barrier must follow.
 TD_DEVICE void StartRace(int sample, bool timed) {
-  if (!timed && Warp() != 0) return;
+  constexpr int kTimers = kThreads - 3 * 32;  // the last warps are busy with the plan
+  if (Thread() >= (timed ? kTimers : 32)) return;
   const RandomWords words = WordsFor(sample);
   if (Thread() == 0) Block().words = words, Block().timed = timed;
   const Race race = RaceOf(words);
-  ForEachOwn(timed ? Block().groups : 0,
-             [&, log_firsts = LogFirsts(), leaders = Leaders()](int group) {
-               const Race::Group estimate = race.Estimate(group);
-               log_firsts[group] = estimate.log_first;
-               leaders[group] = estimate.leader % kGroup;
-             });
+  float* log_firsts = LogFirsts();
+  uint8_t* leaders = Leaders();
+  const int groups = timed ? Block().groups : 0;
+#pragma unroll 1
+  for (int group = Thread(); group < groups; group += kTimers) {
+    const Race::Group estimate = race.Estimate(group);
+    log_firsts[group] = estimate.log_first;
+    leaders[group] = estimate.leader % kGroup;
+  }
 }
 
 TD_APART void RestartRace(int sample, bool timed) {
@@ -111,16 +115,19 @@ TD_APART Token RaceExactly(const Band band) {
 }
 
 // Returns the id -1 if rough scores cannot decide. Unless the band is listed, the leaders have
-// their times.
-TD_DEVICE Token RaceRoughly(const Band band) {
+// their times. `again` tries the last race's contenders, one of whom must then beat their pace.
+TD_DEVICE Token RaceRoughly(const Band band, bool again = false) {
   float first = kLowest;  // this thread's two best scores
   float second = kLowest;
   int size = Block().list.size;
-  if (!IsListed(band.low)) {
+  if (again) {
+    first = fmaxf(first, Block().list.pace);
+  } else if (!IsListed(band.low)) {
     const Race race = RaceOf({});
     Contenders contenders{race, band, {band.high, kHopedLogTime}};
     first = fmaxf(first, race.RoughScore(contenders.pace));  // the winner must beat the hope
     size = contenders.List();
+    if (Thread() == 0 && size <= kListSize) Block().list.pace = race.RoughScore(contenders.pace);
   }
   const Race race = RaceOf(Block().words);
   Token own{0, -1};

@@ -31,7 +31,7 @@ TD_DEVICE void MarkStaleGroups(bool reports) {
     const auto touches = [&](const uint32_t* bitmap) { return Touches(bitmap, group, false); };
     bool stale = !(maxima[group] < kInfinity) || (reports && IsProbabilities());
     if (IsEdited() && (reports || table.restricts || table.penalties_raise))
-      stale |= MayBeEdited(touches) || (table.blocks && touches(BlockedBits()));
+      stale |= MayBeEdited(1, touches) || (table.blocks && touches(BlockedBits()));
     if (stale) maxima[group] = NAN;
     if (!IsEdited() || !table.restricts || Touches(BlockedBits(), group, true)) return;
     // Nothing in it is allowed, so it need not be read.

@@ -32,8 +32,8 @@ TD_DEVICE Sums SumByGroup(const Weigher& weigher) {
     });
     return {BlockSum(sums.first), BlockSum(sums.second)};
   }
-  ForEachOwnGroup(
-      [&](int group) { GroupSums{maxima[group], weights[group]}.AddTo(sums, weigher); });
+  ForEachOwn(Block().groups,
+             [&](int group) { GroupSums{maxima[group], weights[group]}.AddTo(sums, weigher); });
   return {BlockSum(sums.first)};
 }
 

@@ -19,12 +19,10 @@ TD_DEVICE float Widen(uint32_t bits, Dtype dtype) {
   return dtype == Dtype::kF16 ? __half2float(__ushort_as_half(bits)) : wide;
 }
 
-// For a token that passes the mask.
-TD_DEVICE float Adjust(float value, int id) {
-  if (kLean) return value;
+// For probabilities, and for a raw report.
+TD_DEVICE float Converted(float value) {
   if (IsProbabilities()) value = FromProbability(value);
-  if (Block().reading.raw) value = WithoutFaults(value, IsProbabilities());
-  return IsEdited() ? Edited(value, id) : value;
+  return !kLean && Block().reading.raw ? WithoutFaults(value, IsProbabilities()) : value;
 }
 
 TD_DEVICE float UnmaskedValueAt(int id) {
@@ -32,7 +30,8 @@ TD_DEVICE float UnmaskedValueAt(int id) {
   const uint32_t bits = row.dtype == Dtype::kF32
                             ? LoadGlobal(static_cast<const uint32_t*>(row.data) + id)
                             : LoadGlobal(static_cast<const uint16_t*>(row.data) + id);
-  return Adjust(Widen(bits, row.dtype), id);
+  const float value = Converted(Widen(bits, row.dtype));
+  return IsEdited() ? Edited(value, id) : value;
 }
 
 TD_DEVICE float ValueAt(int id) {
@@ -62,16 +61,7 @@ class GroupValues {
     TD_UNROLL
     for (int i = 0; i < kSize; ++i)
       values_[i] = id(i) < row.vocab ? Widen(bits_[i], row.dtype) : -kInfinity;
-    if (IsMasked() || IsEdited() || IsProbabilities() || (!kLean && Block().reading.raw)) {
-      // Each value goes round to the back, since a register has no index.
-#pragma unroll 1
-      for (int i = 0; i < kSize; ++i) {
-        const float value =
-            id(i) < row.vocab && PassesMask(id(i)) ? Adjust(values_[0], id(i)) : -kInfinity;
-        values_[0] = values_[1], values_[1] = values_[2], values_[2] = values_[3],
-        values_[3] = value;
-      }
-    }
+    if (!kLean) Adjust(row);
     return *this;
   }
 
@@ -88,6 +78,34 @@ class GroupValues {
   }
 
  private:
+  // As ValueAt does it, but only the tokens that may have an edit are looked up.
+  TD_EVERYWHERE void Adjust(const Row& row) {
+    const int group = first_ / kGroup;
+    if (IsProbabilities() || Block().reading.raw) {
+      TD_UNROLL
+      for (int i = 0; i < kSize; ++i)
+        values_[i] = id(i) < row.vocab ? Converted(values_[i]) : -kInfinity;
+    }
+    if (IsEdited()) {
+      const auto own = [&](const uint32_t* bitmap) {
+        return bitmap[WordOf(first_)] >> group % 8 * 4 & 15;
+      };
+      uint32_t left = MayBeEdited(15, own) | (Block().table.blocks ? own(BlockedBits()) : 0);
+#pragma unroll 1
+      for (; left != 0 && id(__ffs(left) - 1) < row.vocab; left &= left - 1) {
+        const int i = __ffs(left) - 1;
+        const float value = Edited((*this)[i], id(i));
+        TD_UNROLL
+        for (int j = 0; j < kSize; ++j) values_[j] = j == i ? value : values_[j];
+      }
+    }
+    if (!IsMasked()) return;
+    const uint4 mask = MaskWords(Block().task.mask, group);
+    const uint32_t words[kSize] = {mask.x, mask.y, mask.z, mask.w};
+    TD_UNROLL
+    for (int i = 0; i < kSize; ++i) values_[i] = words[i] >> Lane() & 1 ? values_[i] : -kInfinity;
+  }
+
   int first_;
   uint32_t bits_[kSize];
   float values_[kSize];
