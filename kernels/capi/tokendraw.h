@@ -2,8 +2,8 @@
 // with the tokens that the server would give.
 //
 //   tokendraw_sampler* sampler;
-//   if (tokendraw_create(&(tokendraw_options){.device = 0}, &sampler))
-//   puts(tokendraw_last_error());
+//   tokendraw_options options = {.device = 0};
+//   if (tokendraw_create(&options, &sampler)) puts(tokendraw_last_error());
 //
 //   tokendraw_column columns[] = {{"top_k", .integer = 50}, {"top_p", .real = 0.9},
 //                                 {"tokens", tokens, TOKENDRAW_DTYPE_I32}};

@@ -23,9 +23,15 @@ template <typename Word>
 __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor) Greedy(const GreedyWork work) {
   using Values = Strand<Word>;
   __shared__ int64_t bests[kMaxTeamSize * kWarps];
+  __shared__ uint4 tokens, reasons;  // Views
   const Team<false> team(work.team_size);
   const Row row{work.logits.Address(team.number()), work.logits.width};
   team.Open();
+  // Now, because at the end nothing would hide the wait for the arguments.
+  if (Thread() == kThreads - 1) {
+    tokens = std::bit_cast<uint4>(work.tokens.Flat(team.number()));
+    reasons = std::bit_cast<uint4>(work.reasons.Flat(team.number()));
+  }
   AwaitEarlierKernels();
   int64_t best = INT64_MIN;
   const int warp = Warp() * team.size() + team.rank();
@@ -48,9 +54,9 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerProcessor) Greedy(const Gr
   best = BestOfWarp(best);
   if (Lane() != 0) return;
   const Reason reason = CheckMax(FromKey(static_cast<Key>(best >> 32)), false);
-  work.tokens.Flat(team.number())
-      .Set(0, reason == Reason::kNone ? kMaxVocab - static_cast<int32_t>(best) : -1);
-  work.reasons.Flat(team.number()).Set(0, static_cast<int32_t>(reason));
+  std::bit_cast<View>(tokens).Set(
+      0, reason == Reason::kNone ? kMaxVocab - static_cast<int32_t>(best) : -1);
+  std::bit_cast<View>(reasons).Set(0, static_cast<int32_t>(reason));
 }
 
 }  // namespace

@@ -37,10 +37,18 @@ template <typename Values>
 TD_EVERYWHERE void Reshape(const Values& values, int group, uint32_t& allowed, uint32_t& hits) {
   const Table& table = Block().table;
   const auto set_in = [&](const uint32_t* bitmap) {
+    // The same place in each of the four vectors has its bit in the same word.
+    constexpr int kVector = Values::kSize / 4;
     uint32_t set = 0;
-#pragma unroll 8
-    for (int i = 0; i < Values::kSize; ++i)
-      set |= uint32_t{HasBit(bitmap, group * kGroup + values.Member(i))} << i;
+#pragma unroll 1
+    for (int i = 0; i < kVector; ++i) {
+      const unsigned member = values.Member(i);
+      const uint32_t bits = BitsOfGroup(bitmap[WordOf(group * kGroup + member)], group);
+      const uint32_t rotated = (bits | bits << 4) >> member / 32;
+      TD_UNROLL
+      for (int vector = 0; vector < 4; ++vector)
+        set |= (rotated >> vector & 1) << (vector * kVector + i);
+    }
     return set;
   };
   if (table.restricts) allowed &= ~set_in(BlockedBits());

@@ -20,13 +20,15 @@ TD_DEVICE void SetBit(uint32_t* bitmap, uint32_t id) { atomicOr(&bitmap[WordOf(i
 
 TD_DEVICE int BitmapVectors() { return CeilDiv<unsigned>(Block().groups, 8) * 8; }
 
-// Whether any id of a group has its bit, or if `inverted` lacks it.
+// A group's four bits in one word of its tile.
+TD_DEVICE uint32_t BitsOfGroup(uint32_t word, unsigned group) { return word >> group % 8 * 4 & 15; }
+
+// Whether any id of a group has its bit, or if `inverted` lacks it. A whole warp asks at once,
+// about neighbouring groups, so that eight lanes can share a tile.
 TD_DEVICE bool Touches(const uint32_t* bitmap, int group, bool inverted) {
-  uint32_t any = 0;
-  // Each thread starts at another bank.
-  for (int i = 0; i < 32; ++i)
-    any |= bitmap[WordOf(group * kGroup + (i + group / 8) % 32)] ^ -uint32_t{inverted};
-  return any >> group % 8 * 4 & 15;
+  const uint4 own = reinterpret_cast<const uint4*>(bitmap)[min(group, BitmapVectors() - 1)];
+  const uint32_t any = inverted ? ~(own.x & own.y & own.z & own.w) : own.x | own.y | own.z | own.w;
+  return BitsOfGroup(ReduceLanes<8>(any, [](uint32_t a, uint32_t b) { return a | b; }), group);
 }
 
 TD_DEVICE void ReportBadList() { atomicOr(&Block().bad_list, 1); }

@@ -73,7 +73,7 @@ TD_APART void RaceOn(Band band, float surely_kept, Token winner) {
   for (int sample = 0, races = 1;; ++races, winner.id = -1) {
     if (winner.id < 0 && !s.timed && !IsListed(band.low)) RestartRace(sample, true);
     // Only a winner that top-p has dropped leads to another race for the same sample.
-    const bool again = races > 1 && s.races_first && !isnan(s.list.pace);
+    const bool again = races > 1 && s.races_first && !std::isnan(s.list.pace);
 #pragma unroll 1
     for (int tries = again ? 2 : 1; tries > 0 && winner.id < 0; --tries)
       winner = RaceRoughly(band, tries == 2);

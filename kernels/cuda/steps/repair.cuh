@@ -27,13 +27,15 @@ TD_DEVICE void MarkStaleGroups(bool reports) {
     __syncthreads();
   }
   const Table& table = s.table;
-  ForEachOwn(s.groups, [&](int group) {
+  ForEachOwn(CeilDiv(s.groups, 32) * 32, [&](int group) {
     const auto touches = [&](const uint32_t* bitmap) { return Touches(bitmap, group, false); };
-    bool stale = !(maxima[group] < kInfinity) || (reports && IsProbabilities());
+    bool stale = reports && IsProbabilities();
     if (IsEdited() && (reports || table.restricts || table.penalties_raise))
-      stale |= MayBeEdited(1, touches) || (table.blocks && touches(BlockedBits()));
-    if (stale) maxima[group] = NAN;
-    if (!IsEdited() || !table.restricts || Touches(BlockedBits(), group, true)) return;
+      stale |= MayBeEdited(1, touches) | (table.blocks && touches(BlockedBits()));
+    const bool open = !IsEdited() || !table.restricts || Touches(BlockedBits(), group, true);
+    if (group >= s.groups) return;
+    if (stale || !(maxima[group] < kInfinity)) maxima[group] = NAN;
+    if (open) return;
     // Nothing in it is allowed, so it need not be read.
     maxima[group] = -kInfinity;
     if (s.layout.rough) RoughWeights()[group] = 0;

@@ -25,7 +25,7 @@ TD_DEVICE float Converted(float value) {
   return !kLean && Block().reading.raw ? WithoutFaults(value, IsProbabilities()) : value;
 }
 
-TD_DEVICE float UnmaskedValueAt(int id) {
+TD_EVERYWHERE float UnmaskedValueAt(int id) {
   const Row row = Block().task.row;
   const uint32_t bits = row.dtype == Dtype::kF32
                             ? LoadGlobal(static_cast<const uint32_t*>(row.data) + id)
@@ -34,7 +34,7 @@ TD_DEVICE float UnmaskedValueAt(int id) {
   return IsEdited() ? Edited(value, id) : value;
 }
 
-TD_DEVICE float ValueAt(int id) {
+TD_EVERYWHERE float ValueAt(int id) {
   const bool passes = PassesMask(id);
   const float value = UnmaskedValueAt(id);
   return passes ? value : -kInfinity;
@@ -86,11 +86,13 @@ class GroupValues {
       for (int i = 0; i < kSize; ++i)
         values_[i] = id(i) < row.vocab ? Converted(values_[i]) : -kInfinity;
     }
+    uint32_t blocked = 0;
     if (IsEdited()) {
       const auto own = [&](const uint32_t* bitmap) {
-        return bitmap[WordOf(first_)] >> group % 8 * 4 & 15;
+        return BitsOfGroup(bitmap[WordOf(first_)], group);
       };
-      uint32_t left = MayBeEdited(15, own) | (Block().table.blocks ? own(BlockedBits()) : 0);
+      if (Block().table.blocks) blocked = own(BlockedBits());
+      uint32_t left = MayBeEdited(15, own) & ~blocked;
 #pragma unroll 1
       for (; left != 0 && id(__ffs(left) - 1) < row.vocab; left &= left - 1) {
         const int i = __ffs(left) - 1;
@@ -99,11 +101,14 @@ class GroupValues {
         for (int j = 0; j < kSize; ++j) values_[j] = j == i ? value : values_[j];
       }
     }
-    if (!IsMasked()) return;
-    const uint4 mask = MaskWords(Block().task.mask, group);
-    const uint32_t words[kSize] = {mask.x, mask.y, mask.z, mask.w};
+    if (IsMasked()) {
+      const uint4 mask = MaskWords(Block().task.mask, group);
+      const uint32_t words[kSize] = {mask.x, mask.y, mask.z, mask.w};
+      TD_UNROLL
+      for (int i = 0; i < kSize; ++i) blocked |= (~words[i] >> Lane() & 1) << i;
+    }
     TD_UNROLL
-    for (int i = 0; i < kSize; ++i) values_[i] = words[i] >> Lane() & 1 ? values_[i] : -kInfinity;
+    for (int i = 0; i < kSize; ++i) values_[i] = blocked >> i & 1 ? -kInfinity : values_[i];
   }
 
   int first_;
