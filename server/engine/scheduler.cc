@@ -81,13 +81,14 @@ bool Scheduler::CanFinish(uint64_t work, Clock::time_point deadline) {
   // The rest of the time is for the reply, and for jobs that come later.
   constexpr double kUsableShare = 0.6;
   if (deadline == Clock::time_point::max()) return true;
+  const Clock::time_point now = Clock::now();
   double recent_work = 0;
   double recent_seconds = 0;
   for (const auto& seat : seats_) {
-    recent_work += seat->worker->recent_work();
-    recent_seconds += seat->worker->recent_seconds();
+    recent_work += seat->worker->RecentWork(now);
+    recent_seconds += seat->worker->RecentSeconds(now);
   }
-  const std::chrono::duration<double> left = deadline - Clock::now();
+  const std::chrono::duration<double> left = deadline - now;
   const double affordable =
       kUsableShare * left.count() * std::ssize(seats_) * recent_work / recent_seconds;
   const Lock lock(mutex_);

@@ -1,6 +1,7 @@
 #include "server/engine/worker.h"
 
 #include <algorithm>
+#include <cmath>
 #include <thread>
 #include <utility>
 
@@ -30,11 +31,18 @@ Clock::duration Worker::StepAge(Clock::time_point now) const {
   return now - std::min(now, step_began_.load());
 }
 
-void Worker::MarkProgress() {
+// Otherwise one pause of the process would stay in an idle worker's figures for good.
+double Worker::Fading(Clock::time_point now) const {
+  constexpr double kHalfLifeSeconds = 0.125;
+  return std::exp2(-Seconds(now - std::min(now, measured_at_.load())) / kHalfLifeSeconds);
+}
+
+void Worker::MarkProgress(double work) {
   const Clock::time_point now = Clock::now();
   observer_.OnBusy(Seconds(StepAge(now)));
-  recent_seconds_ = recent_seconds_ + Seconds(StepAge(now));
-  step_began_ = now;
+  recent_work_ = RecentWork(now) + work;
+  recent_seconds_ = RecentSeconds(now) + Seconds(StepAge(now));
+  step_began_ = measured_at_ = now;
 }
 
 absl::Status Worker::RetireIfFinished() {
@@ -45,17 +53,16 @@ absl::Status Worker::RetireIfFinished() {
   Slot& slot = slots_[index];
   slot.Collect();
   for (const Piece& piece : slot.pieces()) sink_(piece);
-  // Both sums fade, so that they tell of the last few batches.
   double work = 0;
   for (const Piece& piece : slot.pieces())
     work += static_cast<double>(piece.count * piece.job->work_per_part());
-  recent_work_ = 0.9 * recent_work_ + work;
+  recent_work_ = 0.9 * recent_work_;
   recent_seconds_ = 0.9 * recent_seconds_;
   slot.Clear();
   reports_[index].times = lane_->Times(index);
   observer_.OnBatch(reports_[index]);
   observer_.OnSlotsInUse(-1);
-  MarkProgress();
+  MarkProgress(work);
   return absl::OkStatus();
 }
 

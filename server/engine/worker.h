@@ -35,15 +35,16 @@ class Worker {
   // How long the current step has taken; zero when idle. Any thread may ask.
   Clock::duration StepAge(Clock::time_point now) const;
 
-  // Lately. Any thread may ask.
-  double recent_work() const { return recent_work_; }
-  double recent_seconds() const { return recent_seconds_; }
+  // Both fade with each batch, and with time. Any thread may ask.
+  double RecentWork(Clock::time_point now) const { return recent_work_ * Fading(now); }
+  double RecentSeconds(Clock::time_point now) const { return recent_seconds_ * Fading(now); }
 
  private:
   absl::Status Fill(int slot, const Source& source);
   absl::Status RetireIfFinished();
   absl::Status AwaitInFlight();
-  void MarkProgress();
+  void MarkProgress(double work = 0);
+  double Fading(Clock::time_point now) const;
 
   const std::unique_ptr<Lane> lane_;
   const uint64_t batch_work_;
@@ -54,6 +55,7 @@ class Worker {
   std::optional<int> in_flight_;
   std::atomic<double> recent_work_ = 0;
   std::atomic<double> recent_seconds_ = 0;
+  std::atomic<Clock::time_point> measured_at_ = Clock::now();
   std::atomic<Clock::time_point> step_began_ = Clock::time_point::max();
 };
 

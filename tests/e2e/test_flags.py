@@ -83,6 +83,14 @@ def test_auto_says_why_it_took_the_cpu(monkeypatch):
         assert re.search(r"uses the cpu backend .*: .*(GPU|CUDA|driver)", server.log())
 
 
+@pytest.mark.parametrize("experiments", ["", "event_engine_listener", "no_such_experiment"])
+def test_it_serves_under_any_grpc_experiments(monkeypatch, experiments):
+    monkeypatch.setenv("GRPC_EXPERIMENTS", experiments)
+    with Server() as server, Connection(server.address) as connection:
+        Work().run(connection)
+        Work().run(connection.stream())
+
+
 @pytest.mark.gpu
 def test_auto_takes_a_gpu():
     with Server(backend="auto") as server, Connection(server.address) as connection:

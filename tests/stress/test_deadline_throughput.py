@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,8 @@ from tokendraw.v1 import sampler_pb2 as pb
 
 from tests.e2e.since import Since
 from tests.e2e.wire import TIMEOUT, Connection, pushback_ms
-from tests.e2e.work import Work, outputs_per_second
+from tests.e2e.work import MAX_OUTPUTS, Work, outputs_per_second
+from tests.python.support import wait_until
 from tests.support.server import Server
 
 CALL_SECONDS = 0.1
@@ -57,3 +59,22 @@ def test_thirty_callers_with_deadlines_of_five_calls(long):
         assert server.metric("tokendraw_refusals_total", reason="deadline") > 0
     # One short turn on shared cores is too noisy for the throughput itself.
     assert useful >= 0.8 * peak or not long
+
+
+def test_a_pause_of_the_process_is_forgotten():
+    """Most workers stay idle after it, so only time can correct what they measured."""
+    with Server("--workers=8") as server, contextlib.ExitStack() as stack:
+        connections = [stack.enter_context(Connection(server.address)) for _ in range(3)]
+        rate = outputs_per_second(connections[0], build)
+        heavy = connections[0].send_bytes.future(
+            build(min(int(rate), MAX_OUTPUTS)).request.SerializeToString(), TIMEOUT
+        )
+        wait_until(lambda: server.metric("tokendraw_ring_slots_in_use") >= 4)
+        server.process.send_signal(signal.SIGSTOP)
+        time.sleep(3)
+        server.process.send_signal(signal.SIGCONT)
+        heavy.cancel()
+        time.sleep(2)
+        codes, _ = offer(connections, build(int(0.005 * rate)), 0.2, 1)
+        assert codes[StatusCode.OK] > 0
+        assert server.metric("tokendraw_refusals_total", reason="deadline") <= 0.05 * codes.total()

@@ -118,6 +118,17 @@ def test_whole_messages_are_not_held_against_their_connection():
         assert refused(server) > 0
 
 
+def test_framing_is_not_held_against_an_idle_stream():
+    with Server(*flags_of(limits_of(4))) as server, Connection(server.address) as idle:
+        work, stream = Work(outputs=1, vocab=8), idle.stream()
+        for _ in range(4000):
+            work.run(stream)
+        with contextlib.ExitStack() as stack:
+            half_send(stack, server.address, "SampleStream", 12 * MIB, connections=8)
+            wait_until(lambda: refused(server) > 0)
+        work.run(stream)
+
+
 @pytest.mark.parametrize("compression", [grpc.Compression.Gzip, grpc.Compression.Deflate])
 def test_compressed_calls_and_steps_are_served_up_to_the_limit(compression):
     options = [("grpc.default_compression_algorithm", compression)]

@@ -22,7 +22,7 @@ void Acceptor::Accept(int port, int listener) {
   if (socket < 0 && (errno == EMFILE || errno == ENFILE)) std::this_thread::sleep_for(10ms);
   if (socket < 0) return;
   if (parts_.connections.Add(socket, port, ports_[port].max_connections))
-    return ports_[port].serve(socket);
+    return ports_[port].serve(listener, socket);
   LogThrottled("refused a connection: ", parts_.dispatcher.Refuse(Refusal::kConnections).message());
   close(socket);
 }

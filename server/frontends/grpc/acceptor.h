@@ -15,7 +15,7 @@ class Acceptor {
   struct Port {
     std::vector<Descriptor> sockets;
     int max_connections;
-    std::function<void(int socket)> serve;  // takes the descriptor
+    std::function<void(int listener, int socket)> serve;  // takes the socket
   };
 
   // Connections at later ports are the first to be closed.

@@ -54,10 +54,15 @@ int64_t HeapWatch::Watch() {
   const bool over = at_limit || held > memory_.allowance;
   if (!over && Clock::now() < last_survey_ + 2000ms) return held;
   last_survey_ = Clock::now();
-  std::vector<Connections::Holder> holders = parts_.connections.Holders(heap);
+  // While little is held at all, what a connection has beyond its messages is taken for framing.
+  std::vector<Connections::Holder> holders =
+      parts_.connections.Holders(heap < memory_.allowance / 8 ? 0 : heap);
   int64_t explained = 0;
   for (const Connections::Holder& holder : holders) explained += holder.bytes;
-  if (over && explained >= held / 2) {
+  if (over && explained > held / 2) {
+    // Those far below the mean may hold only framing, and together they hold too little to matter.
+    const int64_t least = explained / (8 * std::ssize(holders));
+    std::erase_if(holders, [&](const Connections::Holder& each) { return each.bytes < least; });
     const int64_t excess = at_limit ? heap - memory_.limit : held - memory_.allowance;
     Relieve(std::move(holders), excess + memory_.allowance / 4, at_limit);
   } else if (at_limit && held > unmetered_level_) {

@@ -117,9 +117,9 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const Options& optio
     }
     port.serve = [inlet = std::shared_ptr(builder.experimental().AddExternalConnectionAcceptor(
                       grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
-                      credentials))](int socket) {
+                      credentials))](int listener, int socket) {
       grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{
-          .fd = socket};
+          .listener_fd = listener, .fd = socket};
       inlet->HandleNewConnection(&connection);
     };
     builder.SetResourceQuota(grpc::ResourceQuota().Resize(options.transport_bytes));
