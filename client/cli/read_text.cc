@@ -118,15 +118,21 @@ bool MayBeIds(Lines lines, size_t corner) {
 // Drops titles and headers from `lines`, and returns the last of them.
 absl::StatusOr<const Line*> DropHeaders(Lines& lines, char delimiter, std::optional<bool> header) {
   const size_t width = lines.back().fields.size();
+  const bool labelled = !all_of(lines.back().fields, IsNumber);
   const Line* dropped = nullptr;
   const auto drop = [&] { return dropped = &std::exchange(lines, lines.subspan(1)).front(); };
   // One line may go on the flag's word alone.
   for (bool promised = header == true; lines.size() > 1; drop()) {
     const auto& [number, text, fields] = lines.front();
-    if ((fields.size() != width || std::ranges::none_of(fields, IsNumber)) && ReadsAsWords(text))
+    const bool named = dropped && dropped->fields.size() == width;
+    // Among labels, a line of words under the header or with an empty cell may be a token's.
+    const bool token = labelled && delimiter != ' ' &&
+                       std::ranges::any_of(lines[1].fields, IsNumber) &&
+                       (named || text.ends_with(delimiter));
+    if ((fields.size() != width || std::ranges::none_of(fields, IsNumber)) && ReadsAsWords(text) &&
+        !token)
       continue;
     const size_t corner = !fields.empty() && fields.front().empty() ? 1 : 0;
-    const bool named = dropped && dropped->fields.size() == width;
     // Between spaces, or over one column, a title looks just like a row of names.
     if (header != false && MayBeIds(lines, corner) &&
         (corner == 1 || !named || delimiter == ' ' || AllFloats(lines.subspan(1), 0))) {
@@ -159,15 +165,20 @@ absl::Status CheckColumns(Lines lines, const Line* header, size_t first,
         "--index_column=yes or --index_column=no");
   }
   // A wide table is a row a line.
-  if (!options.column.empty() || columns.back() >= 8 || height < 3 || all_of(columns, whole))
+  if (!options.column.empty() || columns.back() >= 8) return absl::OkStatus();
+  static const std::regex quantity("logits?|scores?|softmax|(log.?)?prob[a-z]{0,9}",
+                                   std::regex::icase);
+  const auto named = [&](size_t i) {
+    return header && IsNumber(lines.front()[first]) &&
+           std::regex_match(std::string((*header)[i]), quantity);
+  };
+  auto doubt = std::ranges::find_if(columns, [&](size_t i) { return i > 0 && whole(i); });
+  const bool ids = doubt != columns.end() && height >= 3 && !all_of(columns, whole);
+  if (!ids && (doubt = std::ranges::find_if(columns, named)) == columns.end())
     return absl::OkStatus();
-  for (const size_t column : columns) {
-    if (column == 0 || !whole(column)) continue;
-    return lines.front().Problem(
-        "column ", column + 1, header ? " " + Quoted((*header)[column]) : "",
-        " may hold ids or logits; choose the logits with --column=N or --column=all");
-  }
-  return absl::OkStatus();
+  return lines.front().Problem("column ", *doubt + 1, header ? " " + Quoted((*header)[*doubt]) : "",
+                               ids ? " may hold ids or logits" : " names no token",
+                               "; choose the logits with --column=N or --column=all");
 }
 
 // "1,5" on every line is a column of decimals or two of integers; "1,234" may be a thousand.
@@ -203,7 +214,9 @@ absl::Status CheckCommas(Lines lines, bool delimiter_given) {
 
 // With the flag that would skip the field, unless that would lose logits.
 absl::Status NotANumber(Lines lines, const Line& line, size_t column) {
-  const auto labelled = [](const Line& any) { return ReadsAsWords(any[0]) && IsNumber(any[1]); };
+  const auto labelled = [](const Line& any) {
+    return (ReadsAsWords(any[0]) || any[0].ends_with(':')) && IsNumber(any[1]);
+  };
   const char* remedy = "";
   if (&line == &lines.front() && lines.size() > 1)
     remedy = "; if the line is a header, say --header=yes";
@@ -236,11 +249,13 @@ absl::StatusOr<Matrix> ReadText(std::string_view text, const ReadOptions& option
   TD_RETURN_IF_ERROR(CheckCommas(lines, !options.delimiter.empty()));
 
   // The logits are in the columns from `first` up to `end`.
-  const size_t width = lines.front().fields.size();
+  const bool chosen = !options.column.empty() && options.column != "all";
+  const bool short_first = chosen && lines.front().fields.size() < lines.back().fields.size();
+  const Line& model = short_first ? lines.back() : lines.front();
+  const size_t width = model.fields.size();
   const bool pandas = width > 1 && header && header->fields.size() == width && (*header)[0].empty();
   size_t first = options.index_column.value_or(pandas) ? 1 : 0;
   size_t end = width;
-  const bool chosen = !options.column.empty() && options.column != "all";
   if (chosen && !(absl::SimpleAtoi(options.column, &end) && end >= 1 && end <= width))
     return BadField("--column", Quoted(options.column), "from 1 to ", width, ", or all");
   if (chosen) first = end - 1;
@@ -259,8 +274,8 @@ absl::StatusOr<Matrix> ReadText(std::string_view text, const ReadOptions& option
       values.push_back(*value);
     }
     if (line.fields.size() == width) continue;
-    return line.Problem("it has ", line.fields.size(), " fields, but line ", lines.front().number,
-                        " has ", width);
+    return line.Problem("it has ", line.fields.size(), " fields, but line ", model.number, " has ",
+                        width);
   }
   if (header && header->fields.size() == width + 1 && delimiter != ' ' &&
       lines.front().text.ends_with(delimiter))

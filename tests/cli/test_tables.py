@@ -72,3 +72,35 @@ def test_json_lines_are_rows(cli, text):
 @pytest.mark.parametrize("last", ["[9]", "[9,1", "oops", '{"logits": null}'])
 def test_a_bad_json_line_is_not_dropped(cli, last):
     assert "standard input: " in cli.refuses(stdin=f"[1,9]\n[2,8]\n{last}\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "column"),
+    [
+        ("token,logit\nthe,\ncat,2.25\nmat,9.5\n", 2, 2),
+        ("token;logit\nthe;n/a\ncat;2,25\nmat;9,5\n", 2, 2),
+        ("token,logit\nthe\ncat,2.25\nmat,9.5\n", 2, 2),
+        ("logit,token\n,the\n2.25,cat\n9.5,mat\n", 2, 1),
+        ("the,\ncat,2.25\nmat,9.5\n", 1, 2),
+    ],
+)
+def test_a_first_token_without_its_logit_is_no_header(cli, text, line, column):
+    assert f"line {line}" in cli.refuses(f"--column={column}", stdin=text)
+
+
+def test_a_padded_title_above_a_header_is_skipped(cli):
+    text = "Step seven,\ntoken,logit\nthe,9.5\ncat,1.5\nmat,0.25\n"
+    cli.assert_reads(LOGITS, "--column=2", stdin=text)
+
+
+@pytest.mark.parametrize("header", ["Logit;Prob", "score;p", "z;log_prob"])
+def test_columns_of_quantities_are_not_tokens(cli, header):
+    text = f"{header}\n2.0;0.88\n0.0;0.12\n"
+    assert "--column=" in cli.refuses(stdin=text)
+    cli.assert_reads([2, 0], "--column=1", stdin=text)
+
+
+def test_the_advice_for_a_numbered_dump_works(cli):
+    text = "0: 0.5\n1: 7.5\n2: 2.25\n"
+    assert "--index_column=yes" in cli.refuses(stdin=text)
+    cli.assert_reads([0.5, 7.5, 2.25], "--index_column=yes", stdin=text)
