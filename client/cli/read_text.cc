@@ -174,8 +174,8 @@ absl::Status CheckColumns(Lines lines, const Line* header, size_t first,
   };
   auto doubt = std::ranges::find_if(columns, [&](size_t i) { return i > 0 && whole(i); });
   const bool ids = doubt != columns.end() && height >= 3 && !all_of(columns, whole);
-  if (!ids && (doubt = std::ranges::find_if(columns, named)) == columns.end())
-    return absl::OkStatus();
+  if (!ids) doubt = std::ranges::find_if(columns, named);
+  if (doubt == columns.end()) return absl::OkStatus();
   return lines.front().Problem("column ", *doubt + 1, header ? " " + Quoted((*header)[*doubt]) : "",
                                ids ? " may hold ids or logits" : " names no token",
                                "; choose the logits with --column=N or --column=all");

@@ -16,7 +16,7 @@ namespace {
 
 constexpr uint32_t kBatchFlags =
     TOKENDRAW_PROBABILITIES | TOKENDRAW_STREAM_WORKSPACE | TOKENDRAW_TIDY_RESULTS;
-constexpr size_t kMaxColumns = sizeof(Batch) / sizeof(Column);
+constexpr size_t kMaxColumns = CeilDiv(sizeof(Batch), sizeof(Column));
 
 // Where a Batch has a column.
 struct Member {

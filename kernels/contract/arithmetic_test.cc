@@ -43,15 +43,17 @@ TEST(WidenF16, IsExactForEveryValue) {
   EXPECT_TRUE(std::isnan(WidenF16(0x7C01)));
 }
 
+uint64_t WeightOf(float value, float max, float scale) { return Weigher{max, scale, false}(value); }
+
 TEST(LogitWeight, HasExactEnds) {
   for (const double temperature : {1e-300, 0.7, 1.0, 1e300}) {
     const float scale = WeightScale(temperature);
-    EXPECT_EQ(LogitWeight(-3.5F, -3.5F, scale), kTopWeight);
-    EXPECT_EQ(LogitWeight(kInfinity, kInfinity, scale), kTopWeight);
-    EXPECT_EQ(LogitWeight(kHighest, kInfinity, scale), 0);
-    EXPECT_EQ(LogitWeight(-kInfinity, 0, scale), 0);
+    EXPECT_EQ(WeightOf(-3.5F, -3.5F, scale), kTopWeight);
+    EXPECT_EQ(WeightOf(kInfinity, kInfinity, scale), kTopWeight);
+    EXPECT_EQ(WeightOf(kHighest, kInfinity, scale), 0);
+    EXPECT_EQ(WeightOf(-kInfinity, 0, scale), 0);
   }
-  EXPECT_EQ(LogitWeight(-28, 0, WeightScale(1)), 0);
+  EXPECT_EQ(WeightOf(-28, 0, WeightScale(1)), 0);
 }
 
 TEST(LogitWeight, GivesADistributionWithin2e6OfFloat64) {
@@ -63,7 +65,7 @@ TEST(LogitWeight, GivesADistributionWithin2e6OfFloat64) {
     for (const double temperature : {0.1, 0.7, 1.0, 3.0}) {
       const auto exact = [&](float value) { return std::exp((double{value} - max) / temperature); };
       const auto ours = [&](float value) {
-        return static_cast<double>(LogitWeight(value, max, WeightScale(temperature)));
+        return static_cast<double>(WeightOf(value, max, WeightScale(temperature)));
       };
       double exact_total = 0;
       double our_total = 0;

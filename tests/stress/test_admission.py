@@ -82,7 +82,8 @@ def test_work_past_the_budget_is_refused_with_pushback():
 def test_a_call_that_would_miss_its_deadline_is_refused_before_any_work():
     with Server(ROOM_FOR_ANY_WORK) as server, Connection(server.address) as caller:
         huge = slow_work(caller, 30)
-        with until_accepted(server):
+        # An idle server forgets its speed, and measures it again on the first few outputs.
+        with until_rise(server, "tokendraw_batch_rows_sum", by=4):
             call = caller.start(huge.request)
         accepted = server.metric("tokendraw_logits_bytes_total")
         with refused(server, "deadline"):
