@@ -69,6 +69,13 @@ TD_APART void ReportKeptSet() {
     results.kept_cutoffs.Set(0, extremes.least);
   }
   if (wanted.max_kept == 0) return;
+  // A row that is rewritten meanwhile may list fewer than were counted, and must not leave in the
+  // gaps what an earlier call put there.
+  ForEachOwn(min(static_cast<int>(wanted.max_kept), static_cast<int>(extremes.count)),
+             [&](int place) {
+               results.kept_ids.Set(place, 0);
+               results.kept_probs.Set(place, 0.0F);
+             });
   ListKept(
       wanted.max_kept < extremes.count ? Likeliest(kept, static_cast<int>(wanted.max_kept)) : kept,
       weigher, total);
