@@ -18,6 +18,7 @@ from tokendraw.v1 import sampler_pb2 as pb
 
 MIN_WIDTH = 256
 # A shortlist has this many times top-k, for ties and penalties, and a row this many shortlists.
+# One undecided row costs a batch a second trip, so half as many would be too few.
 _MARGIN = 4
 # Each of these lists, and the one that has its ids.
 _HISTORIES = {
@@ -64,6 +65,8 @@ def shortlisted(batch: Fields, width: int) -> Fields:
         values = np.take_along_axis(matrix, ids, 1)
     else:
         values, ids = matrix.topk(width, sorted=False)
+        # The wait for the second copy covers the first.
+        ids, values = ids.to("cpu", non_blocking=ids.is_cuda), values.cpu()
     short.logits, short.rest = Logits(values), pb.REST_LOWER
     columns["candidate_ids"] = arrays.to_numpy(ids)
     _trim_histories(short)
