@@ -1,4 +1,4 @@
-"""Finds and loads the native binding, which lies in the same folder as libtokendraw.so."""
+"""The native binding, which lies in the same folder as libtokendraw.so."""
 
 from __future__ import annotations
 
@@ -13,7 +13,14 @@ from typing import Any
 
 from grpc import StatusCode
 
-from tokendraw._core.errors import Error
+from tokendraw._core.errors import STATUS_BY_NUMBER, Error, error_for
+from tokendraw.v1 import sampler_pb2 as pb
+
+# The flags of a batch, as in tokendraw.h.
+PROBABILITIES = 1
+TIDY_RESULTS = 32
+REST_FLAGS: dict[int, int] = {0: 0, pb.REST_IMPOSSIBLE: 64, pb.REST_LOWER: 128}
+RANKS_COUNT_TIES = 256
 
 _LIBRARY = "libtokendraw.so"
 _MODULE = "tokendraw_binding"
@@ -34,6 +41,12 @@ def load_binding(library: str | os.PathLike[str] | None) -> Any:
         )
         message = f"cannot load {_LIBRARY} and its Python binding ({error}); {advice}"
         raise Error(message, StatusCode.FAILED_PRECONDITION) from None
+
+
+def error_of(failure: Exception) -> Error:
+    """Ours for the binding's Failure."""
+    number, message = failure.args
+    return error_for(STATUS_BY_NUMBER.get(number, StatusCode.UNKNOWN), message)
 
 
 def _installed() -> Path | str:

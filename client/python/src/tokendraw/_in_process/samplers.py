@@ -10,7 +10,7 @@ from grpc import StatusCode
 
 from tokendraw._core.arrays import HOST, Array
 from tokendraw._core.batch import Batch
-from tokendraw._core.errors import STATUS_BY_NUMBER, Error, InvalidArgumentError, error_for
+from tokendraw._core.errors import Error, InvalidArgumentError
 from tokendraw._core.logits import Logits
 from tokendraw._core.options import Options
 from tokendraw._core.outputs import kept_of, output_layout, result_of
@@ -18,20 +18,21 @@ from tokendraw._core.pytorch import is_compiling, is_sharded
 from tokendraw._core.result import Result, RowError
 from tokendraw._core.scores import Scores, Scoring
 from tokendraw._core.steps import Steps
-from tokendraw._in_process.binding import load_binding
+from tokendraw._in_process.binding import (
+    PROBABILITIES,
+    REST_FLAGS,
+    TIDY_RESULTS,
+    error_of,
+    load_binding,
+)
 from tokendraw._in_process.graphs import capture_obstacle
 from tokendraw._in_process.registry import NUMBERS, SAMPLERS
-from tokendraw.v1 import sampler_pb2 as pb
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
     from tokendraw._in_process.shards import ShardedCall
 
-# Flags of the binding. With the second it sorts the top N and fills in failed outputs.
-_PROBABILITIES = 1
-_TIDY_RESULTS = 32
-_REST_FLAGS: dict[int, int] = {0: 0, pb.REST_IMPOSSIBLE: 64, pb.REST_LOWER: 128}
 # The library's limit for one call.
 _MAX_OUTPUTS = 1 << 20
 
@@ -64,7 +65,7 @@ class InProcessSampler(Steps):
             from tokendraw._in_process.torch_operator import trace_score
 
             return trace_score(self, logits, token_ids, check)
-        if hasattr(logits, "placements") and is_sharded(logits):
+        if is_sharded(logits):
             return self._sharded(logits).score(token_ids, check)
         scoring = Scoring(logits, token_ids)
         results = [self._run(rows, options)[0] for rows, options in scoring.calls(_MAX_OUTPUTS)]
@@ -129,15 +130,12 @@ class InProcessSampler(Steps):
 
             if batch.outputs:
                 rows = export(arrays.with_dense_rows(logits.matrix))
-                flags = (
-                    _TIDY_RESULTS | _PROBABILITIES * batch.probabilities | _REST_FLAGS[batch.rest]
-                )
+                flags = TIDY_RESULTS | PROBABILITIES * batch.probabilities | REST_FLAGS[batch.rest]
                 stream = arrays.stream(device)
                 native.sample(rows, columns, flags, batch.logprobs, stream, allocate, batch.vocab)
             arrays.finish(outputs, logits.matrix, device)
         except self._binding.Failure as failure:
-            number, message = failure.args
-            raise error_for(STATUS_BY_NUMBER.get(number, StatusCode.UNKNOWN), message) from None
+            raise error_of(failure) from None
         except MemoryError as error:
             raise Error(f"out of memory: {error}", StatusCode.RESOURCE_EXHAUSTED) from None
         return outputs

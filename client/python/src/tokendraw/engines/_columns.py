@@ -9,16 +9,15 @@ from __future__ import annotations
 from typing import Any, cast
 
 import torch
-from grpc import StatusCode
 
 from tokendraw._core.arrays import ARRAYS, UNSUPPORTED, Arrays
-from tokendraw._core.errors import STATUS_BY_NUMBER, InvalidArgumentError, error_for
-from tokendraw._in_process.binding import load_binding
+from tokendraw._core.errors import InvalidArgumentError
+from tokendraw._in_process.binding import RANKS_COUNT_TIES, TIDY_RESULTS, error_of, load_binding
 
 Columns = dict[str, Any]  # tensors on the sampler's device, and numbers
 
-# TOKENDRAW_TIDY_RESULTS and TOKENDRAW_RANKS_COUNT_TIES. Of the engines, only vLLM has ranks.
-_FLAGS = 32 | 256
+# Of the engines, only vLLM has ranks.
+_FLAGS = TIDY_RESULTS | RANKS_COUNT_TIES
 
 
 class ColumnSampler:
@@ -47,8 +46,7 @@ class ColumnSampler:
                 self._native = self._binding.Sampler(self._device, 0)
             self._native.sample(rows, given, _FLAGS, logprob_kind, stream, self._workspace, 0)
         except self._binding.Failure as failure:
-            number, message = failure.args
-            raise error_for(STATUS_BY_NUMBER.get(number, StatusCode.UNKNOWN), message) from None
+            raise error_of(failure) from None
 
     def _workspace(self, size: int) -> Any:
         return self._arrays.export(self.empty((size,), "uint8"))
