@@ -25,5 +25,6 @@ activate_engines() {
 run_engine_tests() {
   [[ -n ${TOKENDRAW_BUNDLE:-} ]] || test_bundle
   activate_engines
-  python -m pytest --timeout=1200 -o "testpaths=tests/engines tests/python/test_transformers.py" "$@"
+  local paths=(tests/engines tests/python/test_{transformers,whisper}.py)
+  python -m pytest --timeout=1200 -o "testpaths=${paths[*]}" "$@"
 }

@@ -282,3 +282,14 @@ CASES = {
     ),
     "negative probabilities": dict(probabilities=True, seed=6, offset=0, check=False),
 }
+
+
+class Recording:
+    """A sampler that notes its calls' options."""
+
+    def __init__(self, sampler):
+        self.sampler, self.calls = sampler, []
+
+    def sample(self, logits, **options):
+        self.calls.append(options)
+        return self.sampler.sample(logits, **options)
