@@ -69,6 +69,12 @@ def announce(size):
     return (("tokendraw-request-bytes", str(size)),)
 
 
+def _held(call):
+    """Until it ends. Collecting an open call cancels it, which can deadlock inside grpcio."""
+    call.add_done_callback(lambda _: None)
+    return call
+
+
 class Connection:
     """One connection of its own, which the server takes for one caller."""
 
@@ -93,11 +99,11 @@ class Connection:
         return self.stub.Sample(request, timeout=TIMEOUT)
 
     def start(self, request, timeout=TIMEOUT):
-        return self.stub.Sample.future(request, timeout=timeout)
+        return _held(self.stub.Sample.future(request, timeout=timeout))
 
     def start_without_sending(self, metadata=()):
         call = self.channel.stream_unary(f"/{SERVICE}/Sample")
-        return call.future(iter(self._outbox().get, None), timeout=TIMEOUT, metadata=metadata)
+        return _held(call.future(iter(self._outbox().get, None), TIMEOUT, metadata))
 
     def stream(self, timeout=TIMEOUT):
         return Steps(self.stub, self._outbox(), timeout)
@@ -129,7 +135,7 @@ class Steps:
 
     def __init__(self, stub, outbox, timeout):
         self._outbox = outbox
-        self.call = stub.SampleStream(iter(outbox.get, None), timeout=timeout)
+        self.call = _held(stub.SampleStream(iter(outbox.get, None), timeout=timeout))
 
     def send(self, step_id, request, timeout_ms=0):
         self._outbox.put(pb.SampleStreamRequest(id=step_id, request=request, timeout_ms=timeout_ms))

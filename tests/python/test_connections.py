@@ -73,3 +73,30 @@ def test_closing_the_client_ends_a_split_call(own_server):
             time.sleep(0.3)
             client.close()
             assert "is closed" in str(waiting.exception(5))
+
+
+# The collector may run on any thread, also inside a lock that every call of grpcio's takes.
+COLLECTED_INSIDE_GRPC = """
+import gc, sys, threading, time, numpy as np, tokendraw
+from grpc._observability import get_plugin
+
+gc.disable()
+with tokendraw.Client(sys.argv[1]) as client:
+    stream = client.stream()
+    stream.sample(np.zeros(3, np.float32))
+    stream.cycle = stream
+    del stream
+    with get_plugin():
+        threading.Thread(target=client.info).start()
+        time.sleep(0.3)
+        gc.collect()
+    for thread in set(threading.enumerate()) - {threading.current_thread()}:
+        thread.join()
+"""
+
+
+@pytest.mark.usefixtures("client_on_child_path")
+def test_a_dropped_stream_ends_without_blocking_the_collector(server):
+    command = [sys.executable, "-c", COLLECTED_INSIDE_GRPC, server.address]
+    done = subprocess.run(command, capture_output=True, timeout=30)
+    assert (done.returncode, done.stderr) == (0, b"")

@@ -230,7 +230,6 @@ class Stream(Steps):
         self._client = client
         self._lock = threading.Lock()
         self._duplex: Duplex | None = None
-        self._finalizer: Any = None
         self._closed = False
         fork.at(fork.IN_CHILD, self, Stream._renew_lock)
 
@@ -254,8 +253,8 @@ class Stream(Steps):
         """Steps without a reply fail."""
         with self._lock:
             self._closed = True
-            if self._finalizer is not None:
-                self._finalizer()
+            if self._duplex is not None:
+                self._duplex.close()
         for step in self._client._steps():
             if step._stream is self:
                 step._read_if_answered()
@@ -266,6 +265,10 @@ class Stream(Steps):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __del__(self) -> None:
+        if self._duplex is not None:
+            self._duplex.half_close()
 
     def _renew_lock(self) -> None:
         self._lock = threading.Lock()
@@ -278,10 +281,7 @@ class Stream(Steps):
         with self._lock:
             self._check_open()
             if self._duplex is None or self._duplex.is_broken:
-                if self._finalizer is not None:
-                    self._finalizer()
                 self._duplex = Duplex(self._client._channels)
-                self._finalizer = weakref.finalize(self, self._duplex.close)
             duplex = self._duplex
         return duplex.send(call)
 

@@ -102,12 +102,18 @@ class Duplex(_Rpc):
         self._outgoing: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         super().__init__(channels, iter(self._outgoing.get, None))
         self._owner = os.getpid()
+        # Keeps the call from the collector until it has ended, since its finalizer takes locks.
+        self._rpc.add_done_callback(lambda _: None)
         threading.Thread(target=self._read, name="tokendraw-stream", daemon=True).start()
 
     def send(self, call: Call) -> StreamStep:
         step = StreamStep(call)
         self._outgoing.put(self._add(call, step.settle))
         return step
+
+    def half_close(self) -> None:
+        """Safe in a finalizer, unlike close(): the collector may run inside a lock of gRPC's."""
+        self._outgoing.put(None)
 
     def close(self) -> None:
         if os.getpid() == self._owner:
@@ -122,7 +128,7 @@ class Duplex(_Rpc):
             failure = error
         finally:
             self._end(failure)
-            self._outgoing.put(None)
+            self.half_close()
 
 
 class AsyncDuplex(_Rpc):
