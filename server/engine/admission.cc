@@ -29,9 +29,10 @@ std::optional<Refusal> Admission::Ticket::Resize(Load load) {
     total.*budget += after.*budget - before.*budget;
     own.all.*budget += after.*budget - before.*budget;
     own.large.*budget += large - IfLarge(before.*budget, most);
+    const uint64_t reserved = large ? most / 4 : IfLarge(own.all.*budget, most) ? most / 8 : 0;
     return after.*budget <= before.*budget ||
            (own.large.*budget <= most / 2 && own.all.*budget <= most / 2 + most / 8 &&
-            total.*budget <= (large > 0 ? most / 4 * 3 : most));
+            total.*budget <= most - reserved);
   };
   std::optional<Refusal> refusal;
   if (!fits(&Load::bytes)) {

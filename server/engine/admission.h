@@ -1,6 +1,7 @@
 // Bounds the bytes and the work that the server has taken on. Large requests may hold half of each
-// budget for one caller and three quarters in all, so small ones find room beside them. A request
-// of more than half a budget counts as half: it runs, but not beside another like it.
+// budget for one caller and three quarters in all, so small ones find room beside them. The last
+// eighth is for callers that hold little, since many small requests add up too. A request of more
+// than half a budget counts as half: it runs, but not beside another like it.
 #ifndef SERVER_ENGINE_ADMISSION_H_
 #define SERVER_ENGINE_ADMISSION_H_
 

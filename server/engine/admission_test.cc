@@ -22,6 +22,9 @@ TEST(Admission, LargeRequestsLeaveRoomForOtherCallersAndSmallRequests) {
   std::list<Ticket> small;
   while (!small.emplace_back(admission, "c").Resize({100, 0})) {
   }
+  EXPECT_EQ(admission.pending().bytes, 5600) << "the last eighth is for callers that hold little";
+  while (!small.emplace_back(admission, std::to_string(small.size())).Resize({100, 0})) {
+  }
   EXPECT_EQ(admission.pending().bytes, 6400);
 }
 

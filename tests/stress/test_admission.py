@@ -147,7 +147,7 @@ def test_a_stream_that_never_reads_holds_up_only_itself(server):
             work.check(response_of(reply))
 
 
-@pytest.mark.parametrize("connections", [1, 4])
+@pytest.mark.parametrize("connections", [1, 4, 8])
 def test_unread_replies_leave_room_for_a_decoders_row(connections):
     """One client may well have several connections."""
     row = Work(1, 262_144)
